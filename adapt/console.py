@@ -1,0 +1,44 @@
+"""The terminal: results go to standard output, progress to standard error."""
+
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("adapt")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+def show_log() -> None:
+    if not log.handlers:
+        log.addHandler(_AboveBars())
+    log.setLevel(logging.INFO)
+
+
+def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """A bar that stays away for quick work, and redraws rarely in a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    defaults = {"mininterval": interval, "maxinterval": 60, "delay": 2, "dynamic_ncols": True}
+    return tqdm(items, **{**defaults, **options})
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print cells as the text that they are: the first column to the left, figures to the right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(Text(title), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,147 @@
+"""From a YAML file and `key=value` overrides to a checked recipe."""
+
+import difflib
+import typing
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from adapt.errors import AdaptError
+from adapt.recipe.schema import Recipe
+from adapt.recipe.values import Origin, Section
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to read: YAML would make `no` false and `1e-3` a word."""
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise AdaptError(f"Cannot read the recipe {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise AdaptError(f"The recipe {path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+    keys = _parse(text, path.resolve().parent, str(path))
+    if not isinstance(keys, dict):
+        raise AdaptError(
+            f"{path} holds no recipe. It needs `name`, `language`, `model.base` and `data.target`."
+        )
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not (key and equals):
+            raise AdaptError(f"Cannot read the override {override!r}. Write key=value, as in seed=1.")
+        keys = _with_value(keys, key.split("."), _parse(value, Path.cwd(), f"The override {key}"), key)
+    try:
+        return Recipe.model_validate(keys)
+    except ValidationError as error:
+        faults = "".join(f"\n  {fault}" for fault in _faults(error.errors()))
+        raise AdaptError(f"{path} needs mending:{faults}") from None
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _parse(text: str, folder: Path, name: str) -> Any:
+    try:
+        return _anchored(yaml.load(text, _TextLoader), folder)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise AdaptError(
+            f"{name}{line}: not valid YAML: {error.problem}. Indent with spaces, and put quotes "
+            "around a value that starts with * or [, or holds a colon."
+        ) from error
+    except yaml.YAMLError as error:
+        raise AdaptError(f"{name} is not valid YAML: {error}. Save it as plain UTF-8 text.") from error
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _anchored(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    return Origin.of(value, folder) if isinstance(value, str) else value
+
+
+def _with_value(node: Any, path: Sequence[str], value: Any, key: str) -> Any:
+    if not path:
+        return value
+    step, rest = path[0], path[1:]
+    if isinstance(node, list) or (step.isdecimal() and not (isinstance(node, dict) and step in node)):
+        entries = [] if node is None else list(node) if isinstance(node, list) else [node]
+        if not step.isdecimal() or int(step) > len(entries):
+            raise AdaptError(f"{key}: `{step}` should be a list position from 0 to {len(entries)}.")
+        index = int(step)
+        entry = entries[index] if index < len(entries) else None
+        entries[index : index + 1] = [_with_value(entry, rest, value, key)]
+        return entries
+    if isinstance(node, str):
+        if not key.startswith("data."):
+            raise AdaptError(f"{key}: the key before `{step}` holds a single value. Set that key itself.")
+        node = {"path": node}
+    node = node or {}
+    return {**node, step: _with_value(node.get(step), rest, value, key)}
+
+
+def _faults(errors: list[ErrorDetails]) -> Iterator[str]:
+    for error in errors:
+        location = error["loc"]
+        key = ".".join(map(str, location))
+        if error["type"] == "extra_forbidden":
+            yield f"{key}: unknown key. {_suggestion(location)}"
+        elif error["type"] == "missing":
+            yield f"{key}: this key is required."
+        elif error["type"] == "value_error":
+            yield f"{key}: {error['ctx']['error']}.".removeprefix(": ")
+        elif error["type"] in ("model_type", "dict_type"):
+            yield f"{key}: expected `key: value` entries, not {error['input']!r}."
+        elif error["type"] == "too_short":
+            # A list whose only entry is faulty also counts as empty.
+            if not error["input"]:
+                yield f"{key}: needs at least one entry."
+        else:
+            yield f"{key}: {error['msg'].removeprefix('Input ')}, not {error['input']!r}."
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)
+
+
+def _all_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        if inner := _section_in(field.annotation):
+            yield from _all_keys(inner, f"{prefix}{name}.")
+
+
+def _suggestion(location: tuple[int | str, ...]) -> str:
+    *parents, unknown = map(str, location)
+    section: type[Section] = Recipe
+    for parent in parents:
+        if field := section.model_fields.get(parent):
+            section = _section_in(field.annotation) or section
+    misplaced = [key for key in _all_keys(Recipe) if key.rpartition(".")[2] == unknown]
+    nearest = difflib.get_close_matches(unknown.lower(), section.model_fields, n=1, cutoff=0.7) or misplaced
+    if nearest:
+        return f"Did you mean `{nearest[0]}`?"
+    return f"The keys here are {', '.join(section.model_fields)}."

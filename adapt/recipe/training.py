@@ -1,0 +1,78 @@
+"""The recipe's `training` section. What is left unset here is derived by `adapt.training.plan`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from adapt.recipe.values import Count, Positive, Section, as_list
+
+Trained = Literal["new_rows", "embeddings", "lora", "all"]
+
+# Peak rates by stage: (lr, embedding_lr). Stages without a backbone to train have one rate.
+DEFAULT_RATES: dict[Trained, tuple[float, float | None]] = {
+    "new_rows": (2e-3, None),
+    "embeddings": (2e-4, None),
+    "lora": (2e-4, 5e-4),
+    "all": (2e-5, 2e-4),
+}
+DEFAULT_SCRATCH_RATE = 1e-3
+DEFAULT_RANK = 16
+
+
+def _auto_is_unset(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+class Stage(Section):
+    train: Trained
+    tokens: Count | None = None
+    """The stage's budget, replay included."""
+    epochs: Positive | None = None
+    """In place of `tokens`: passes over the target text."""
+    lr: Positive | None = None
+    embedding_lr: Positive | None = None
+    """For `lora` and `all`: the rate of the embedding rows that they train."""
+    rank: Count | None = None
+    warmup: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of the stage's steps over which the rate rises."""
+    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.01
+
+    @model_validator(mode="after")
+    def _keys_suit_the_stage(self) -> Self:
+        if self.tokens and self.epochs:
+            raise ValueError("give `tokens` or `epochs`, not both")
+        if self.rank and self.train != "lora":
+            raise ValueError("`rank` applies only to `train: lora`")
+        if self.embedding_lr and self.train not in ("lora", "all"):
+            raise ValueError(f"`train: {self.train}` has one rate: set `lr`, not `embedding_lr`")
+        return self
+
+
+class Training(Section):
+    sequence_length: Annotated[Count, Field(ge=8)] | None = None
+    batch_tokens: Count | None = None
+    """Tokens per optimiser step, over all ranks."""
+    tokens: Count | None = None
+    """In place of `stages`: a budget for the default stages."""
+    stages: Annotated[tuple[Stage, ...], BeforeValidator(as_list)] | None = None
+    max_grad_norm: Positive = 1.0
+    micro_batch: Annotated[Count | None, BeforeValidator(_auto_is_unset)] = None
+    """Sequences per forward pass on one device."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    activation_checkpointing: Annotated[bool | None, BeforeValidator(_auto_is_unset)] = None
+    compile: Annotated[bool | None, BeforeValidator(_auto_is_unset)] = None
+    checkpoint_every: Count = 200
+    keep_checkpoints: Count = 2
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.tokens and self.stages is not None:
+            raise ValueError(
+                "give `tokens` or `stages`, not both: `training.stages=null` drops the stages, "
+                "and `training.stages.0.tokens=20M` sets the budget of one"
+            )
+        return self
+
+
+# These change how a run uses the machine, not what it learns, so they may differ on resume.
+MACHINE_KEYS = {"micro_batch", "activation_checkpointing", "compile", "checkpoint_every", "keep_checkpoints"}

@@ -1,0 +1,92 @@
+"""The kinds of value that recipe keys take."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+_AMOUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([a-z]*)")
+_COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+_BYTE_UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+def _amount(value: Any, units: dict[str, int], example: str) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise ValueError(f"{value!r} is ambiguous: write it without a separator")
+    if re.fullmatch(r"[1-9]\d{0,2}([, ]\d{2,3})*[, ]\d{3}", text):
+        text = re.sub("[, ]", "", text)
+    if (match := _AMOUNT.fullmatch(text)) and match[2] in units:
+        amount = Decimal(match[1]) * units[match[2]]
+        if amount == int(amount):
+            return int(amount)
+    raise ValueError(f"expected {example}, not {value!r}")
+
+
+def _count(value: Any) -> Any:
+    return _amount(value, _COUNT_UNITS, "a whole number such as 16000, 50k or 20M")
+
+
+def _size(value: Any) -> Any:
+    return _amount(value, {"": 1, **_BYTE_UNITS}, "a size such as 200KB, 500MB or 2GB")
+
+
+def as_list(value: Any) -> Any:
+    """Let one entry stand for a list of one."""
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Count = Annotated[int, Field(gt=0), BeforeValidator(_count)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_size)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Origin(str):
+    """A recipe's text value, which remembers the folder that it is relative to if it is a path."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, text: str, folder: Path) -> "Origin":
+        value = cls(text)
+        value.folder = folder
+        return value
+
+
+def locate(value: str) -> Path:
+    """The absolute path that a value names: beside its recipe, or else under the working directory."""
+    folder = value.folder if isinstance(value, Origin) else Path.cwd()
+    return folder / Path(value).expanduser()
+
+
+def _located(value: Any) -> Any:
+    if value == "":
+        raise ValueError("expected a path, not empty text")
+    return locate(value) if isinstance(value, str) else value
+
+
+LocalPath = Annotated[Path, BeforeValidator(_located), AfterValidator(Path.absolute)]
+
+
+class Section(BaseModel):
+    """A mapping in the recipe: frozen, and strict about its keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict):
+            return keys
+        return {key: value for key, value in keys.items() if value is not None or key not in cls.model_fields}
+
+    def chosen(self, **options: Any) -> dict[str, Any]:
+        """The keys that differ from their defaults, so that a key added later alters no fingerprint."""
+        return self.model_dump(mode="json", exclude_defaults=True, **options)
