@@ -1,0 +1,82 @@
+"""Counts over the characters of many documents at once, in numpy: a Python loop is fifty times slower."""
+
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adapt.files import Json
+from adapt.scripts import script_of
+
+_SLICE = 1 << 18
+# No character past these planes has a canonical decomposition into two.
+_DECOMPOSING_PLANES = 0x20000
+
+
+def _code_points(text: str) -> Iterator[NDArray[np.intp]]:
+    """In slices that fit the processor's cache, however long the text."""
+    for start in range(0, len(text), _SLICE):
+        yield np.frombuffer(text[start : start + _SLICE].encode("utf-32-le"), np.uint32).astype(np.intp)
+
+
+def count_characters(text: str) -> Counter[str]:
+    characters: Counter[str] = Counter()
+    for codes in _code_points(text):
+        counts = np.bincount(codes)
+        present = np.flatnonzero(counts)
+        characters.update(dict(zip(map(chr, present.tolist()), counts[present].tolist(), strict=True)))
+    return characters
+
+
+def count_words(text: bytes) -> int:
+    """Runs between ASCII spaces and line ends."""
+    gaps = np.frombuffer(b" " + text, np.uint8) <= ord(" ")
+    return int(np.count_nonzero(gaps[:-1] > gaps[1:]))
+
+
+def script_shares(texts: Sequence[str], scripts: Collection[str]) -> NDArray[np.float64]:
+    """The share of each text's letters that are in `scripts`, or NaN if it has no letters."""
+    if not texts:
+        return np.empty(0)
+    joined = "\n".join(texts) + "\n"
+    own, other = 1, 2
+    table = np.zeros(sys.maxunicode + 1, np.uint8)
+    for character in count_characters(joined):
+        if script := script_of(character):
+            table[ord(character)] = own if script in scripts else other
+    kinds = np.concatenate([table.take(codes) for codes in _code_points(joined)])
+    starts = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
+    inside, outside = (np.add.reduceat(kinds == kind, starts, dtype=np.int32) for kind in (own, other))
+    with np.errstate(invalid="ignore"):
+        return inside / (inside + outside)
+
+
+@cache
+def _letters_by_parts() -> dict[str, str]:
+    """Letters that Unicode can also spell as two characters, by that spelling."""
+    letters = {}
+    for letter in map(chr, range(_DECOMPOSING_PLANES)):
+        parts = unicodedata.decomposition(letter).split()
+        if len(parts) == 2 and not parts[0].startswith("<"):
+            letters["".join(chr(int(part, 16)) for part in parts)] = letter
+    return letters
+
+
+def count_split_letters(text: str, characters: Collection[str]) -> Counter[str]:
+    """How often `text`, which consists of `characters`, spells a letter as two."""
+    possible = (parts for parts in _letters_by_parts() if parts[1] in characters and parts[0] in characters)
+    return +Counter({parts: text.count(parts) for parts in possible})
+
+
+def mixed_spellings(characters: Counter[str], split_letters: Counter[str]) -> list[Json]:
+    """The letters that occur in both spellings, those with the most even mix first."""
+    mixed = [
+        {"letter": letter, "as_one": characters[letter], "parts": parts, "as_two": count}
+        for parts, count in split_letters.items()
+        if characters[letter := _letters_by_parts()[parts]]
+    ]
+    return sorted(mixed, key=lambda entry: (-min(entry["as_one"], entry["as_two"]), entry["letter"]))

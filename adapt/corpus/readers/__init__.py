@@ -1,0 +1,22 @@
+"""A reader for each format. All of them yield rows and leave it to the caller to judge them."""
+
+from collections.abc import Callable
+
+from adapt.corpus.paths import File
+from adapt.corpus.readers.binary import read_arrow, read_parquet, read_sqlite
+from adapt.corpus.readers.delimited import read_delimited
+from adapt.corpus.readers.records import read_json
+from adapt.corpus.readers.rows import Rows
+from adapt.corpus.readers.text import read_text
+from adapt.recipe.data import Format, Source
+
+READERS: dict[Format, Callable[[File, Source], Rows]] = {
+    "text": read_text,
+    "jsonl": read_json,
+    "json": read_json,
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "parquet": read_parquet,
+    "arrow": read_arrow,
+    "sqlite": read_sqlite,
+}

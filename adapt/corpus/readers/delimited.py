@@ -1,0 +1,174 @@
+"""CSV and TSV, as spreadsheets and scripts really write them. Every cell stays the text that it is."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from adapt.corpus.paths import File
+from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Remark, Rows, choose, is_named, too_long
+from adapt.corpus.readers.streams import read_lines
+from adapt.errors import AdaptError
+from adapt.recipe.data import Source
+
+_HEAD_LINES = 50
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\uffff"
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    cells: list[str]
+    is_quoted: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+
+def read_delimited(file: File, source: Source) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
+    head = list(islice(read_lines(file.path, source.encoding), _HEAD_LINES))
+    if not any(map(str.strip, head)):
+        return
+    header = _find_header(file, source, head)
+    column = header.cells.index(choose("column", source.column, header.cells, file.path))
+    if any(re.search(r"\w", line.removeprefix("sep=")) for line in head[: header.line - 1]):
+        yield "line", header.line, Remark("this is the header, and the lines above it were skipped")
+
+    quoting = source.quoting
+    if quoting is None:
+        quoting = file.format == "csv" or header.is_quoted or _tsv_is_quoted(file, source, header)
+    # With one column, the commas in an unquoted row are part of its text.
+    delimiter = header.delimiter if len(header.cells) > 1 else _NO_DELIMITER
+    rows = _parser(islice(read_lines(file.path, source.encoding), header.line, None), delimiter, quoting)
+    while True:
+        start = header.line + rows.line_num + 1
+        try:
+            row = next(rows)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield "line", start, _quoting_fault(error, file, start, header.line + rows.line_num)
+            continue
+        if not "".join(row).strip() or row == header.cells:
+            continue
+        if len(row) < max(len(header.names), column + 1) or "".join(row[len(header.cells) :]).strip():
+            yield "line", start, Fault(f"{len(row)} cells under a header of {len(header.cells)}")
+            continue
+        if source.quoting is None and _swallows_rows(row, delimiter):
+            doubt = "a quoted cell holds what look like further rows; set `quoting` to false if they are"
+            yield "line", start, Remark(doubt)
+        yield "line", start, row[column]
+
+
+def _parser(lines: Iterable[str], delimiter: str, quoting: bool, strict: bool = True) -> Any:
+    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=delimiter, quoting=style, strict=strict, skipinitialspace=True)
+
+
+def _quoting_fault(error: csv.Error, file: File, start: int, end: int) -> Fault:
+    """One broken line is a bad row. A quote that runs on has taken good rows with it."""
+    if "field limit" in str(error):
+        raise too_long(f"{file.path}, line {start}") from error
+    if start == end:
+        return Fault("a stray quote; set `quoting: false` if quotes belong to the text")
+    raise AdaptError(
+        f"{file.path}, line {start}: a quote opens here and is not properly closed by line {end}. "
+        "Mend the row, or give the source `quoting: false` if quotes belong to the text."
+    ) from error
+
+
+def _swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Whether two stray quotes may have made one cell of several rows."""
+    lines = [line.split(delimiter) for line in delimiter.join(row).split("\n")]
+    if len(lines) == 1 or len(row) == 1 or any(len(cells) != len(row) for cells in lines):
+        return False
+    others = [index for index, cell in enumerate(row) if "\n" not in cell]
+    return all(cells[index].count(" ") == row[index].count(" ") for cells in lines for index in others)
+
+
+def _find_header(file: File, source: Source, head: list[str]) -> _Header:
+    """The row that names the text column, under the delimiter that makes it widest; else the table's top."""
+    delimiters = sorted(_DELIMITERS, key=lambda delimiter: (delimiter == "\t") != (file.format == "tsv"))
+    readings = [_rows_of(head, delimiter) for delimiter in delimiters]
+    named = [row for rows in readings for row in rows if _is_header(row, rows, source.column)]
+    if named:
+        return max(named, key=lambda row: (len(row.names), len(row.cells), -row.line))
+    tables = [table for rows in readings if (table := _table_in(rows))]
+    top = max(tables, key=len)[0] if tables else readings[0][0]
+    if source.column or len(top.names) > 1:
+        return top
+    # A sole column under another name than `text`: its header must not be a title or a document.
+    below = [row for row in readings[delimiters.index(top.delimiter)] if row.line > top.line]
+    if not _could_be_name(top) or (below and _could_be_name(below[0])):
+        raise AdaptError(
+            f"{file.path}: cannot tell whether line {top.line}, {top.names[0][:40]!r}, is the header. Set "
+            "the source's `column` to the header's text, or `format: text` if the file has no header."
+        )
+    return top
+
+
+def _rows_of(head: list[str], delimiter: str) -> list[_Header]:
+    """Each line that is not empty, read as if it were the header."""
+    rows = (
+        _Header(number, delimiter, next(_parser([line], delimiter, True, strict=False), []), line[:1] == '"')
+        for number, line in enumerate(head, 1)
+    )
+    return [row for row in rows if row.names] or [_Header(1, delimiter, [head[0]], False)]
+
+
+def _is_header(row: _Header, rows: list[_Header], column: str | None) -> bool:
+    if not any(is_named(cell, column) for cell in row.cells):
+        return False
+    # Directly below a row as full as itself, `text` is a value, as in a column of content types.
+    above = [other for other in rows if other.line == row.line - 1]
+    return column is not None or not above or len(above[0].names) < max(len(row.names), 2)
+
+
+def _table_in(rows: list[_Header]) -> list[_Header]:
+    """The rows of the commonest width, if they are most of them and the first is made of names."""
+    width, count = Counter(len(row.cells) for row in rows).most_common(1)[0]
+    if len(rows[0].names) > 1 and len(rows[0].cells) >= width:
+        return [row for row in rows if len(row.cells) == len(rows[0].cells)]
+    table = [row for row in rows if len(row.cells) == width]
+    top = next((index for index, row in enumerate(table) if len(row.names) > 1), 0)
+    return table[top:] if width > 1 and 2 * count > len(rows) and _could_be_name(table[top]) else []
+
+
+def _could_be_name(row: _Header) -> bool:
+    return all(len(name) <= 30 and len(name.split()) <= 3 and name[-1] not in ".?!।" for name in row.names)
+
+
+def _tsv_is_quoted(file: File, source: Source, header: _Header) -> bool:
+    """Spreadsheets quote TSV cells and most scripts do not: find a line that only one of them writes."""
+    doubt = None
+    lines = islice(enumerate(read_lines(file.path, source.encoding), 1), header.line, None)
+    for number, line in lines:
+        if '"' not in line:
+            continue
+        cells = [cell.strip() for cell in line.split(header.delimiter)]
+        with_quotes = [cell for cell in cells if '"' in cell]
+        if len(cells) != len(header.cells):
+            if any(cell[0] == '"' or cell[-1] == '"' for cell in with_quotes):
+                return True
+        elif all(map(_QUOTED_CELL.fullmatch, with_quotes)):
+            if any('"' in cell[1:-1] for cell in with_quotes):
+                return True
+            doubt = doubt or number
+        elif _QUOTED_CELL.fullmatch(cells[-1] + '"'):
+            doubt = doubt or number  # The cell may go on in the next line.
+        elif len(cells) > 1 or not doubt:
+            return False
+    if doubt:
+        raise AdaptError(
+            f"{file.path}, line {doubt}: cannot tell whether these quotes enclose a cell or belong to its "
+            "text. Give the source `quoting: true` if a spreadsheet saved it, or else `quoting: false`."
+        )
+    return False

@@ -1,0 +1,74 @@
+"""Datasets on the Hub, streamed at a pinned commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from adapt.corpus.readers.binary import ARROW_BATCH_ROWS, arrow_rows
+from adapt.corpus.readers.rows import Rows, choose
+from adapt.errors import AdaptError
+from adapt.hub import explained
+from adapt.recipe.data import Source
+
+
+def pinned_commit(source: Source, pins: dict[str, str]) -> str:
+    """The dataset's commit in `pins`, which is recorded there on first use."""
+    assert source.dataset
+    key = f"dataset:{source.dataset}@{source.revision or 'main'}"
+    if key not in pins:
+        from huggingface_hub import HfApi
+
+        if Path(source.dataset).exists():
+            raise AdaptError(
+                f"`dataset` names a Hub dataset, but {source.dataset} is on this disk. Give it as `path`."
+            )
+        with explained(f"The dataset {source.dataset}"):
+            # A gated dataset shows its commit to anyone.
+            HfApi().auth_check(source.dataset, repo_type="dataset")
+            pins[key] = str(HfApi().dataset_info(source.dataset, revision=source.revision).sha)
+    return pins[key]
+
+
+def open_dataset(source: Source, pins: dict[str, str]) -> Rows:
+    """A wrong `config` or `split` is refused here and now; rows are downloaded as they are asked for."""
+    commit = pinned_commit(source, pins)
+    import datasets
+
+    with _explained(source):
+        splits = datasets.load_dataset(source.dataset, source.config, revision=commit, streaming=True)
+    if source.split not in splits:
+        raise AdaptError(
+            f"The dataset {source.dataset} has no split {source.split!r}. "
+            f"Set `split` to one of {[str(split) for split in splits]}."
+        )
+    dataset = splits[source.split]
+    if dataset.column_names:
+        dataset = dataset.select_columns(_column(source, dataset.column_names))
+    return _rows(dataset, source)
+
+
+def _rows(dataset: Any, source: Source) -> Rows:
+    with _explained(source):
+        batches = iter(dataset.with_format("arrow").iter(ARROW_BATCH_ROWS))
+        if (first := next(batches, None)) is not None:
+            yield from arrow_rows(chain([first], batches), _column(source, first.column_names))
+
+
+def _column(source: Source, names: list[str]) -> str:
+    return choose("column", source.column, names, f"The dataset {source.dataset}")
+
+
+@contextmanager
+def _explained(source: Source) -> Iterator[None]:
+    what = f"The dataset {source.dataset}"
+    try:
+        with explained(what):
+            yield
+    except (ValueError, TypeError, RuntimeError, OSError) as error:
+        # `datasets` raises these for a wrong config, a loading script and files that it cannot parse.
+        raise AdaptError(
+            f"{what} cannot be streamed: {str(error)[:600]}\n"
+            "Check its `config`, or download its files and give them as `path`."
+        ) from error

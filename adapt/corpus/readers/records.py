@@ -1,0 +1,113 @@
+"""JSON and JSON Lines. Either goes by either suffix, so the first lines tell which it is."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import ijson
+from pydantic_core import from_json
+
+from adapt.corpus.paths import File
+from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Rows, choose, is_named, too_long
+from adapt.corpus.readers.streams import read_lines
+from adapt.errors import AdaptError
+from adapt.recipe.data import Source
+
+_RECORDS_SEEN_FOR_FIELDS = 100
+_PIECE = 1_000_000
+
+
+def read_json(file: File, source: Source) -> Rows:
+    """Only the text field is looked at, so the others may change their type from row to row."""
+    records = _read_lines(file, source) if _has_lines(file, source) else _read_whole(file, source)
+    head = list(islice(records, _RECORDS_SEEN_FOR_FIELDS))
+    fields = dict.fromkeys(field for *_, record in head if isinstance(record, dict) for field in record)
+    column = choose("column", source.column, fields, file.path) if fields or source.column else "text"
+    for unit, number, record in chain(head, records):
+        yield unit, number, _field(record, column) if isinstance(record, dict) else record
+
+
+def _field(record: dict[str, Any], column: str) -> object:
+    if column in record:
+        return record[column]
+    respelt = (value for name, value in record.items() if is_named(name, column))
+    return next(respelt, Fault(f"no {column!r} field"))
+
+
+def parse_line(line: str) -> object:
+    try:
+        return from_json(line)
+    except ValueError as error:
+        return Fault(f"not valid JSON: {str(error).replace('line 1 ', '')}")
+
+
+def _has_lines(file: File, source: Source) -> bool:
+    pieces = read_lines(file.path, source.encoding, pieces_of=_PIECE)
+    head = list(islice(filter(str.strip, pieces), 2))
+    if not head or source.table or head[0].strip() == "{" or head[0].lstrip().startswith("["):
+        return not head
+    return file.format == "jsonl" or (len(head) == 2 and isinstance(parse_line(head[0]), dict))
+
+
+def _read_lines(file: File, source: Source) -> Rows:
+    for number, line in enumerate(read_lines(file.path, source.encoding), 1):
+        if line.strip():
+            yield "line", number, parse_line(line.rstrip())
+
+
+def _read_whole(file: File, source: Source) -> Rows:
+    items = _stream(file, source, partial(ijson.items_coro, prefix=_records_prefix(file, source)))
+    for number, record in enumerate(items, 1):
+        yield "row", number, record
+
+
+def _records_prefix(file: File, source: Source) -> str:
+    """Where the records are: in the file's array, in a list within its object, or the object itself."""
+    events = _stream(file, source, ijson.parse_coro)
+    if next(events)[1] != "start_map":
+        if source.table:
+            raise AdaptError(f"`table` does not apply to {file.path}, which is one list. Remove the key.")
+        return "item"
+    kinds = {}
+    for prefix, event, key in events:
+        if (prefix, event) == ("", "end_map"):
+            break
+        if (prefix, event) == ("", "map_key"):
+            kinds[key] = next(events)[1]
+    lists = [key for key, kind in kinds.items() if kind == "start_array"]
+    if source.table:
+        return choose("table", source.table, lists, file.path) + ".item"
+    if text := next((key for key in kinds if is_named(key, source.column)), None):
+        return f"{text}.item" if text in lists else ""
+    if lists and len(kinds) > 1:
+        raise AdaptError(
+            f"{file.path} is one object. Set the source's `table` to the list of documents in it, one of "
+            f"{lists}; or, if the object is one document, `column` to its text, one of {list(kinds)}."
+        )
+    return f"{lists[0]}.item" if lists else ""
+
+
+def _stream(file: File, source: Source, make_parser: Callable[..., Any]) -> Iterator[Any]:
+    """Parse a piece at a time, so that a large file is never in memory whole."""
+    parsed = ijson.sendable_list()
+    parser = make_parser(parsed, multiple_values=True)
+    line, unparsed = 1, 0
+    try:
+        for piece in read_lines(file.path, source.encoding, pieces_of=_PIECE):
+            if piece:
+                parser.send(piece.encode())
+            unparsed = 0 if parsed else unparsed + len(piece)
+            if unparsed > MAX_DOCUMENT_BYTES + 2 * _PIECE:
+                raise too_long(f"{file.path}, line {line}")
+            yield from parsed
+            parsed.clear()
+            line += piece.endswith("\n")
+        parser.close()
+    except (ijson.JSONError, UnicodeError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise AdaptError(
+            f"{file.path}, line {line}: not valid JSON ({detail.splitlines()[0].rstrip('.')}). Mend it "
+            "there, or set `format: jsonl` if each line is a record."
+        ) from error
+    yield from parsed
