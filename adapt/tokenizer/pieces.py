@@ -1,0 +1,58 @@
+"""How the base spells each token of a result, from which new embedding rows are made."""
+
+import re
+from pathlib import Path
+
+from adapt.tokenizer.spelling import BYTE_TOKENS, is_text
+from adapt.tokenizer.text import TextTokenizer, load
+
+# Python decodes a stray byte to one of these under `surrogateescape`.
+_TEXT_OR_STRAY_BYTE = re.compile("[^\udc80-\udcff]+|.")
+
+
+def base_pieces(base: Path, result: Path) -> list[list[int]]:
+    """For each id of the result, the base's ids that spell it: one if it has the token, none if it cannot."""
+    old, new = load(base), load(result)
+    old_ids, same_spelling = old.backend.get_vocab(), old.spelling == new.spelling
+    # Where a token has two roles, the one that ends documents matters most.
+    by_role = {
+        new.roles[role]: old.roles.get(role) for role in ("unk", "pad", "bos", "eos") if role in new.roles
+    }
+    if by_role.get(new.roles.get("bos", -1), 0) is None:
+        by_role[new.roles["bos"]] = old.roles.get("eos")
+
+    def pieces(index: int) -> list[int]:
+        token = new.backend.id_to_token(index)
+        special = index in new.added and new.added[index].special
+        if token is None:
+            return []
+        if old_ids.get(token) == index and (special or same_spelling):
+            return [index]
+        if special or index in by_role:
+            return [found for found in (by_role.get(index), old_ids.get(token)) if found is not None][:1]
+        return _segment(old, old_ids, new.bytes_of(index))
+
+    return [pieces(index) for index in range(new.size)]
+
+
+def _segment(base: TextTokenizer, ids: dict[str, int], data: bytes) -> list[int]:
+    spelling, model = base.spelling, base.backend.model
+    if spelling.byte_level:
+        token = spelling.token_of(data)
+        if token in ids and ids[token] not in base.added:
+            return [ids[token]]
+        if is_text(data):
+            # Through the base's splitting too: these are the pieces that the model has seen.
+            return base.backend.encode(data.decode(), add_special_tokens=False).ids
+        return [piece.id for piece in model.tokenize(token)]
+    # The model alone, since the whole tokenizer would put a space before a piece from inside a word.
+    pieces: list[int | None] = []
+    for part in _TEXT_OR_STRAY_BYTE.findall(data.decode(errors="surrogateescape")):
+        raw = part.encode(errors="surrogateescape")
+        if not is_text(raw):
+            pieces.append(ids.get(BYTE_TOKENS[raw[0]]))
+        elif (token := spelling.token_of(raw)) in ids and ids[token] not in base.added:
+            pieces.append(ids[token])
+        else:
+            pieces += [piece.id for piece in model.tokenize(token)]
+    return [piece for piece in pieces if piece is not None and piece != base.unknown_id]
