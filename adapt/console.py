@@ -1,6 +1,7 @@
 """The terminal: results go to standard output, progress to standard error."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ class _AboveBars(logging.Handler):
 def show_log() -> None:
     if not log.handlers:
         log.addHandler(_AboveBars())
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
 
 
 def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm:

@@ -3,3 +3,11 @@
 
 class AdaptError(Exception):
     """A fault that the user can mend. The message names the cause and the remedy."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended training, after a checkpoint was saved."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__()
+        self.signal = signal

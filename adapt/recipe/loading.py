@@ -14,6 +14,15 @@ from adapt.errors import AdaptError
 from adapt.recipe.schema import Recipe
 from adapt.recipe.values import Origin, Section
 
+# Keys that exclude each other: an override of one takes the place of the other.
+_ALTERNATIVES = {
+    "tokens": ("epochs", "stages"),
+    "epochs": ("tokens",),
+    "stages": ("tokens",),
+    "base": ("scratch",),
+    "scratch": ("base",),
+}
+
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to read: YAML would make `no` false and `1e-3` a word."""
@@ -97,7 +106,8 @@ def _with_value(node: Any, path: Sequence[str], value: Any, key: str) -> Any:
         if not key.startswith("data."):
             raise AdaptError(f"{key}: the key before `{step}` holds a single value. Set that key itself.")
         node = {"path": node}
-    node = node or {}
+    displaced = _ALTERNATIVES.get(step, ()) if value is not None else ()
+    node = {name: entry for name, entry in (node or {}).items() if name not in displaced}
     return {**node, step: _with_value(node.get(step), rest, value, key)}
 
 

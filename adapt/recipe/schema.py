@@ -63,9 +63,16 @@ class Tracking(Section):
     """A W&B project, or entity/project."""
 
 
+def _gate(value: Any) -> Any:
+    value = _typed(value)
+    return "auto" if value is True else value
+
+
 class Hub(Section):
     repo: Text | None = None
     private: bool = True
+    gated: Annotated[Literal[False, "auto", "manual"], BeforeValidator(_gate)] = False
+    """Whether users must accept terms first, and how their requests are approved. `true` means `auto`."""
 
 
 def _language_code(code: str) -> str:

@@ -17,6 +17,9 @@ DEFAULT_RATES: dict[Trained, tuple[float, float | None]] = {
 }
 DEFAULT_SCRATCH_RATE = 1e-3
 DEFAULT_RANK = 16
+# With no `stages`: passes over the target text, and the part of them that trains the new rows alone.
+DEFAULT_EPOCHS = 2
+DEFAULT_NEW_ROWS_SHARE = 0.2
 
 
 def _auto_is_unset(value: Any) -> Any:
@@ -31,7 +34,7 @@ class Stage(Section):
     """In place of `tokens`: passes over the target text."""
     lr: Positive | None = None
     embedding_lr: Positive | None = None
-    """For `lora` and `all`: the rate of the embedding rows that they train."""
+    """For `lora` and `all`: the rate of the new rows or, where no row is new, of them all."""
     rank: Count | None = None
     warmup: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of the stage's steps over which the rate rises."""
@@ -67,12 +70,26 @@ class Training(Section):
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if self.tokens and self.stages is not None:
+            raise ValueError("give `tokens` or `stages`, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _whole_rows(self) -> Self:
+        length, batch = self.sequence_length, self.batch_tokens
+        if length and batch and batch % length:
             raise ValueError(
-                "give `tokens` or `stages`, not both: `training.stages=null` drops the stages, "
-                "and `training.stages.0.tokens=20M` sets the budget of one"
+                f"`batch_tokens` ({batch}) must be a multiple of `sequence_length` ({length}): "
+                f"try {max(1, round(batch / length)) * length}, or change `sequence_length`"
             )
         return self
 
 
 # These change how a run uses the machine, not what it learns, so they may differ on resume.
-MACHINE_KEYS = {"micro_batch", "activation_checkpointing", "compile", "checkpoint_every", "keep_checkpoints"}
+MACHINE_KEYS = {
+    "micro_batch",
+    "precision",
+    "activation_checkpointing",
+    "compile",
+    "checkpoint_every",
+    "keep_checkpoints",
+}

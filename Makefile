@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-full test-gpu lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# TEXT reaches the recipe as one quoted YAML string, whatever characters its name holds.
+# A change of text needs --restart, which keeps the earlier model.
+demo: RESUMES = $(if $(value TEXT),,$(shell grep -ls quickstart/kannada runs/quickstart/recipe.yaml))
+demo: export DEMO_TEXT = $(subst ','',$(value TEXT))
+demo: install
+	$(BIN)/accelerate launch --quiet --num_processes 1 --num_machines 1 --mixed_precision no --dynamo_backend no \
+		--num_cpu_threads_per_process $$(getconf _NPROCESSORS_ONLN) \
+		adapt/train.py recipes/quickstart.yaml $(if $(RESUMES),,--restart) \
+		$${DEMO_TEXT:+"data.target=['$$DEMO_TEXT']"}
+
+test: install
+	$(BIN)/pytest --numprocesses 2 -m 'not slow'
+
+test-full: install
+	$(BIN)/pytest --numprocesses 2 -m slow
+
+# PYTHON is the GPU machine's own, with its CUDA build of torch.
+test-gpu:
+	$(PYTHON) -m pytest -m gpu tests/training
+	$(PYTHON) -m benchmarks.training_speed --shape llama-3.2-1b
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,88 @@
+"""Writes the `initial` folder, from a base model or from random weights."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub.errors import StrictDataclassError
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedModel
+
+from adapt import tokenizer
+from adapt.embeddings.rows import Pieces, new_token_ids, replace_vocabulary
+from adapt.errors import AdaptError
+from adapt.files import Json, read_json, write_json
+from adapt.modeling.conformance import check_conformance
+from adapt.modeling.storage import context_length, load_model, save_model
+
+_NEW_IDS = "new_token_ids.json"
+_SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+
+
+def adapt_base(base: Path, tokenizer_folder: Path, seed: int, folder: Path) -> Json:
+    model = load_model(base)
+    base_size, rows = tokenizer.load(base).size, len(model.get_input_embeddings().weight)
+    # A few bases declare tokens that they have no row for.
+    spellings = tokenizer.base_pieces(base, tokenizer_folder)
+    pieces = [[piece for piece in spelling if piece < rows] for spelling in spellings]
+    replace_vocabulary(model, pieces, base_size, seed)
+    _carry_special_ids(model, pieces, tokenizer.load(tokenizer_folder).special_ids)
+    return {"init": "subword_mean", **_save(model, new_token_ids(pieces), tokenizer_folder, folder)}
+
+
+def create_random(settings: dict[str, Any], tokenizer_folder: Path, seed: int, folder: Path) -> Json:
+    vocabulary = tokenizer.load(tokenizer_folder)
+    derived = {"vocab_size": vocabulary.size, **dict.fromkeys(_SPECIAL_IDS), **vocabulary.special_ids}
+    _check_config_keys(settings, derived)
+    torch.manual_seed(seed)
+    try:
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings, **derived))
+    except (ValueError, TypeError, StrictDataclassError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise AdaptError(f"`model.scratch` describes no causal language model: {reason}") from error
+    return {"init": "random", **_save(model, [], tokenizer_folder, folder)}
+
+
+def read_new_ids(folder: Path) -> list[int]:
+    return read_json(folder / _NEW_IDS)
+
+
+def _check_config_keys(settings: dict[str, Any], derived: dict[str, Any]) -> None:
+    """transformers accepts any key, so that a misspelt one would build another model."""
+    model_type = settings["model_type"]
+    if model_type not in CONFIG_MAPPING:
+        raise AdaptError(f"model.scratch.model_type: transformers has no {model_type!r}. Try gpt2 or llama.")
+    default = AutoConfig.for_model(model_type)
+    known = [*default.to_dict(), *default.attribute_map, "rope_theta"]
+    for key in settings:
+        if key in derived:
+            raise AdaptError(f"model.scratch.{key} follows from the tokenizer. Remove it.")
+        if key not in known:
+            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
+            raise AdaptError(f"model.scratch.{key}: {model_type} has no such key. Did you mean `{nearest}`?")
+
+
+def _carry_special_ids(model: PreTrainedModel, pieces: Pieces, special_ids: dict[str, int]) -> None:
+    """Keep the configs' ids on the same tokens, wherever the new vocabulary has put them."""
+    moved = {
+        spelling[0]: token for token, spelling in reversed(list(enumerate(pieces))) if len(spelling) == 1
+    }
+    for config in (model.config, model.generation_config):
+        for key in _SPECIAL_IDS:
+            old = getattr(config, key, None)
+            ids = [moved[token] for token in (old if isinstance(old, list) else [old]) if token in moved]
+            setattr(config, key, ids if len(ids) > 1 else ids[0] if ids else special_ids.get(key))
+
+
+def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, folder: Path) -> Json:
+    size, rows = tokenizer.load(tokenizer_folder).size, len(model.get_input_embeddings().weight)
+    if rows > size:
+        # A padding row's id does not decode.
+        model.generation_config.suppress_tokens = list(range(size, rows))
+    elif model.generation_config.suppress_tokens:
+        model.generation_config.suppress_tokens = None
+    save_model(model, tokenizer_folder, folder)
+    write_json(folder / _NEW_IDS, new_ids)
+    check_conformance(model)
+    context = context_length(model.config)
+    return {"new_rows": len(new_ids), "rows": rows, "parameters": model.num_parameters(), "context": context}

@@ -1,0 +1,1 @@
+"""The result beside its base, measured on the same text."""

@@ -1,0 +1,32 @@
+"""Proof, before any training, that a model behaves as `PackedModel` assumes."""
+
+import torch
+from transformers import PreTrainedModel
+
+from adapt.errors import AdaptError
+from adapt.modeling.packed import PackedModel
+
+_LENGTH = 8
+
+
+@torch.no_grad()
+def check_conformance(model: PreTrainedModel) -> None:
+    """Two documents packed in one row must get the losses that the model gives each alone."""
+    model.float().eval()
+    vocabulary = len(model.get_input_embeddings().weight)
+    documents = torch.randint(vocabulary, (2, _LENGTH + 1), generator=torch.Generator().manual_seed(0))
+    inputs, targets = documents[:, :-1], documents[:, 1:]
+    logits = model(input_ids=inputs).logits
+    own = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+
+    packed = PackedModel(model)
+    positions = torch.arange(_LENGTH).repeat(1, 2)
+    _, losses = packed(inputs.reshape(1, -1), positions, targets.reshape(1, -1))
+    packed.restore()
+    agrees = torch.isclose(losses, own, rtol=1e-4, atol=1e-4)
+    if not agrees.all():
+        fault = "lets packed documents see each other" if agrees[:_LENGTH].all() else "has an unknown head"
+        raise AdaptError(
+            f"A {model.config.model_type} model {fault}, so adapt cannot train it. "
+            "Use a base of another family, such as Llama, Qwen, Mistral, Gemma or GPT-2."
+        )

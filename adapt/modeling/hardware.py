@@ -1,0 +1,72 @@
+"""What a device can do."""
+
+import psutil
+import torch
+
+from adapt.errors import AdaptError
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+# Dense 16-bit TFLOPS from the makers' data sheets. The first name that matches wins.
+_PEAK_TFLOPS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H100": 989,
+    "H200 NVL": 835,
+    "H200": 989,
+    "A100": 312,
+    "L40S": 362,
+    "L4": 121,
+    "V100": 125,
+    "T4": 65,
+    "4090": 165,
+    "3090": 71,
+}
+
+
+def default_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def choose_precision(asked: str, device: torch.device) -> str:
+    """For `auto`, the fastest type that the device computes natively: emulated bf16 is slower than fp32."""
+    if asked == "fp16" and device.type == "cpu":
+        raise AdaptError("`training.precision: fp16` needs a GPU. Use auto, bf16 or fp32.")
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        # False where oneDNN has been held to an older instruction set.
+        return "bf16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
+    return "fp32"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    mixed = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if mixed else None, enabled=mixed)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+
+
+def peak_flops(device: torch.device, precision: str) -> float | None:
+    if device.type != "cuda" or precision == "fp32":
+        return None
+    name = f" {device_name(device).replace('-', ' ')} "
+    return next((tflops * 1e12 for model, tflops in _PEAK_TFLOPS.items() if f" {model} " in name), None)
+
+
+def memory_available(device: torch.device) -> int:
+    """Bytes that this process may use, those that it holds included."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    return psutil.virtual_memory().available + psutil.Process().memory_info().rss
+
+
+def memory_used(device: torch.device) -> int:
+    """The peak of allocated bytes on a GPU; elsewhere, the process's resident size."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return psutil.Process().memory_info().rss

@@ -1,0 +1,61 @@
+"""Bits per byte, the one measure of fit that compares across tokenizers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from adapt.modeling.packed import IGNORE, Batch
+from adapt.tokenizer import TextTokenizer
+
+
+class Window(NamedTuple):
+    inputs: list[int]
+    targets: list[int]
+    """What follows the last inputs. The inputs before those are only context."""
+
+
+def windows(tokens: list[int], start_id: int, length: int) -> Iterator[Window]:
+    """Score each token once, after the start token. Later windows spend a quarter on context."""
+    done = 0
+    while done < len(tokens):
+        first = max(0, done - max(1, length // 4))
+        end = min(len(tokens), first + length)
+        yield Window([start_id, *tokens[first : end - 1]], tokens[done:end])
+        done = end
+
+
+def scoring_batches(
+    tokenizer: TextTokenizer, texts: Sequence[str], length: int, batch_tokens: int
+) -> list[Batch]:
+    """Windows of like length together, padded on the right, where a causal model cannot see."""
+    pending = [
+        window for ids in tokenizer.encode(texts) for window in windows(ids, tokenizer.start_id, length)
+    ]
+    pending.sort(key=lambda window: -len(window.inputs))
+    batches, first = [], 0
+    while first < len(pending):
+        width = len(pending[first].inputs)
+        group = pending[first : first + max(1, batch_tokens // width)]
+        inputs = torch.full((len(group), width), tokenizer.start_id)
+        targets = torch.full_like(inputs, IGNORE)
+        for row, window in enumerate(group):
+            end = len(window.inputs)
+            inputs[row, :end] = torch.tensor(window.inputs)
+            targets[row, end - len(window.targets) : end] = torch.tensor(window.targets)
+        batches.append(Batch(inputs, torch.arange(width).repeat(len(group), 1), targets))
+        first += len(group)
+    return batches
+
+
+@torch.no_grad()
+def batch_nats(model: nn.Module, batch: Batch, device: torch.device) -> float:
+    # Every batch has its own shape, and compiling for each would take longer than scoring.
+    with torch.compiler.set_stance("force_eager"):
+        return model(*batch.to(device))[0].item()
+
+
+def bits_per_byte(nats: float, texts: Sequence[str]) -> float:
+    return nats / math.log(2) / sum(len(text.encode()) for text in texts)

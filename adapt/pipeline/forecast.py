@@ -1,0 +1,66 @@
+"""The plan of a job in figures: tokens, passes, memory and disk."""
+
+import math
+import shutil
+
+from accelerate import Accelerator
+from tqdm import tqdm
+
+from adapt.console import log, print_table
+from adapt.pipeline.folder import RunFolder
+from adapt.pipeline.job import describe_job
+from adapt.training.fitting import Fit, Machine
+from adapt.training.job import Job
+
+
+def _size(count: float) -> str:
+    return tqdm.format_sizeof(count, "B").replace("k", "K")
+
+
+def print_plan(job: Job, accelerator: Accelerator, folder: RunFolder) -> None:
+    machine = Machine.of(accelerator)
+    fits = [job.fit(stage, machine) for stage in job.plan.stages]
+    print(describe_job(job, accelerator), end="\n\n")
+    seen = job.mixture.tokens_before(job.plan.rows(job.plan.steps).start)
+    print_table(
+        ("source", "tokens", "trained on", "passes"),
+        (
+            (s.name, f"{len(s.tokens):,}", f"{seen[s.name]:,}", f"{seen[s.name] / len(s.tokens):.2f}")
+            for s in job.mixture.streams
+        ),
+    )
+    print()
+    print_table(
+        ("stage", "trained parameters", "micro-batch", "activation checkpointing", "memory per device"),
+        (
+            (
+                f"{stage.number} {stage.settings.train}",
+                f"{fit.footprint.trained:,}",
+                str(fit.micro_batch),
+                "on" if fit.recompute else "off",
+                _size(fit.memory),
+            )
+            for stage, fit in zip(job.plan.stages, fits, strict=True)
+        ),
+    )
+    disk, free = _disk_needed(job, fits), shutil.disk_usage(folder.root).free
+    print(
+        f"\nMemory: {_size(machine.memory)} free per device. Disk: {_size(disk)} needed, {_size(free)} free."
+    )
+    if max(fit.memory for fit in fits) > machine.memory:
+        log.warning(
+            "That will not fit. Shorten `training.sequence_length`, shard with FSDP2, or train `lora`."
+        )
+    if disk > free:
+        log.warning("The disk is too small. Lower `training.keep_checkpoints`, or choose another `output`.")
+
+
+def _disk_needed(job: Job, fits: list[Fit]) -> int:
+    """Each stage's end, the kept checkpoints with the best and one being written, and the result."""
+    every, keep = job.settings.checkpoint_every, job.settings.keep_checkpoints
+    ends = sum(4 * fit.footprint.trained for fit in fits)
+    within = max(
+        12 * fit.footprint.trained * min(keep + 2, math.ceil(len(stage.steps) / every))
+        for stage, fit in zip(job.plan.stages, fits, strict=True)
+    )
+    return ends + within + sum(path.stat().st_size for path in job.initial.iterdir())

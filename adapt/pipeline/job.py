@@ -1,0 +1,53 @@
+"""The training job that a prepared run folder describes."""
+
+from accelerate import Accelerator
+
+from adapt import corpus, tokenizer
+from adapt.modeling.hardware import device_name
+from adapt.pipeline.fingerprints import source_weights
+from adapt.pipeline.folder import RunFolder
+from adapt.recipe import Recipe
+from adapt.training.batches import Mixture, mixture_shares
+from adapt.training.fitting import Machine
+from adapt.training.job import Job
+from adapt.training.plan import Plan
+from adapt.training.store import open_store
+
+# Held-out text of this many steps' worth is scored at each checkpoint.
+_WATCHED_STEPS = 2
+
+
+def training_job(recipe: Recipe, folder: RunFolder) -> Job:
+    """`recipe` is the resolved one."""
+    plan, streams, vocabulary = (
+        Plan.of(recipe.training),
+        open_store(folder.tokens),
+        tokenizer.load(folder.initial),
+    )
+    shares = mixture_shares(streams, source_weights(recipe), recipe.data.replay_share)
+    mixture = Mixture(
+        streams, shares, plan.sequence_length, vocabulary.start_id, vocabulary.end_id, recipe.seed
+    )
+    held_out = {}
+    for stream in streams:
+        if stream.role not in held_out:
+            limit = _WATCHED_STEPS * plan.batch_tokens * stream.text_bytes // len(stream.tokens)
+            held_out[stream.role] = corpus.Corpus(folder.corpus).held_out(stream.role, limit)
+    return Job(recipe.training, mixture, folder.initial, folder.checkpoints, folder.metrics, dict(held_out))
+
+
+def describe_job(job: Job, accelerator: Accelerator) -> str:
+    plan, machine = job.plan, Machine.of(accelerator)
+    lines = [
+        f"{plan.steps:,} steps of {plan.batch_tokens:,} tokens in sequences of {plan.sequence_length:,}, "
+        f"in {machine.precision} on {machine.ranks} × {device_name(machine.device)}"
+        + (", sharded" if machine.sharded else "")
+    ]
+    for stage in plan.stages:
+        rates = f"{stage.lr:g}" + (
+            f", new rows at {stage.embedding_lr:g}" if stage.embedding_lr != stage.lr else ""
+        )
+        lines.append(
+            f"  stage {stage.number}: {stage.settings.train}, {len(stage.steps):,} steps at a rate of {rates}"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,77 @@
+"""A run from start to end."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from adapt.console import log
+from adapt.evaluation.report import headline_figures, print_report
+from adapt.files import read_json
+from adapt.pipeline import reaches
+from adapt.pipeline.folder import STEP_RECORD, RunFolder
+from adapt.pipeline.launch import is_leader, prepared_once, start_accelerator
+from adapt.pipeline.preparation import Prepared, prepare
+from adapt.pipeline.record import new_run_id
+from adapt.pipeline.results import model_is_current, report_is_current, write_model, write_report
+from adapt.recipe import Recipe
+from adapt.release.card import write_card
+from adapt.release.upload import upload
+from adapt.training.tracking import Dashboard, open_dashboard
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+
+def run(recipe: Recipe, *, until: str = "release", restart: bool = False) -> None:
+    folder = RunFolder(recipe.folder)
+    with prepared_once(folder, partial(prepare, recipe, until, restart=restart)) as prepared:
+        if reaches(until, "training"):
+            _train_and_evaluate(prepared, folder, until)
+        if is_leader() and reaches(until, "evaluation"):
+            print_report(read_json(folder.report))
+        if is_leader() and reaches(until, "release"):
+            _release(prepared, folder)
+
+
+def _train_and_evaluate(prepared: Prepared, folder: RunFolder, until: str) -> None:
+    trains = prepared.record is not None and not model_is_current(prepared, folder)
+    evaluates = (
+        is_leader() and reaches(until, "evaluation") and (trains or not report_is_current(prepared, folder))
+    )
+    if not (trains or evaluates):
+        return
+    with _session(prepared, folder) as (accelerator, dashboard):
+        if trains:
+            from adapt.pipeline.job import describe_job, training_job
+            from adapt.training.loop import train
+
+            assert accelerator
+            job = training_job(prepared.recipe, folder)
+            log.info("%s", describe_job(job, accelerator))
+            train(job, accelerator, dashboard)
+            if is_leader():
+                write_model(prepared, folder, job)
+        if evaluates:
+            dashboard.log_results(headline_figures(write_report(prepared, folder, accelerator)))
+
+
+@contextmanager
+def _session(prepared: Prepared, folder: RunFolder) -> Iterator[tuple["Accelerator | None", Dashboard]]:
+    recipe, record = prepared.recipe, prepared.record
+    # A run that ends at the tokenizer, and is not tracked, has no use for torch.
+    accelerator = start_accelerator(recipe.training.precision) if record or recipe.tracking.wandb else None
+    if not (accelerator and recipe.tracking.wandb and is_leader()):
+        yield accelerator, Dashboard(None)
+        return
+    run_id, settings = record.run_id if record else new_run_id(), recipe.model_dump(mode="json")
+    with open_dashboard(accelerator, recipe.tracking.wandb, run_id, settings, folder.root) as dashboard:
+        yield accelerator, dashboard
+
+
+def _release(prepared: Prepared, folder: RunFolder) -> None:
+    result, hub = folder.model if prepared.record else folder.tokenizer, prepared.recipe.hub
+    write_card(result, prepared.recipe, read_json(folder.report), prepared.base)
+    log.info("The result is in %s", result)
+    if hub.repo:
+        log.info("Published at %s", upload(result, hub, leave_out=[STEP_RECORD]))

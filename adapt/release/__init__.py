@@ -1,0 +1,1 @@
+"""The result with its card, on the Hub."""

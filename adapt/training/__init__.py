@@ -1,0 +1,1 @@
+"""Continued pretraining in stages: exact across ranks, micro-batches and resumes."""

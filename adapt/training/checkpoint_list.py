@@ -1,0 +1,44 @@
+"""Which checkpoints there are. Apart from their tensors, so that asking does not import torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapt.files import Json, discard, read_json
+
+STATE_FILE = "state.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    """Optimiser steps done."""
+    ends_stage: bool
+    bits_per_byte: float | None
+    """On held-out target text, if that was measured at this step."""
+    loss_scaler: Json | None
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:07d}"
+
+
+def list_checkpoints(folder: Path) -> list[Checkpoint]:
+    found = [Checkpoint(**read_json(path)) for path in folder.glob(f"step-*/{STATE_FILE}")]
+    return sorted(found, key=lambda checkpoint: checkpoint.step)
+
+
+def latest_checkpoint(folder: Path) -> Checkpoint | None:
+    return next(reversed(list_checkpoints(folder)), None)
+
+
+def best_checkpoint(folder: Path) -> Checkpoint | None:
+    measured = [checkpoint for checkpoint in list_checkpoints(folder) if checkpoint.bits_per_byte is not None]
+    return min(measured, key=lambda checkpoint: checkpoint.bits_per_byte or 0, default=None)
+
+
+def prune_checkpoints(folder: Path, keep: int) -> None:
+    """Keep the last few, the best, and the ends of stages, which later ones build on."""
+    best = best_checkpoint(folder)
+    for checkpoint in list_checkpoints(folder)[:-keep]:
+        if checkpoint != best and not checkpoint.ends_stage:
+            discard(checkpoint_path(folder, checkpoint.step))

@@ -1,0 +1,108 @@
+"""Fitting a stage to the machine. Nothing here changes what the stage learns, beyond rounding."""
+
+import importlib.util
+import math
+import os
+import shutil
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from accelerate import Accelerator
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedConfig
+from transformers.utils import is_flash_attn_2_available
+
+from adapt.modeling.hardware import DTYPES, memory_available
+from adapt.modeling.packed import PackedModel
+from adapt.recipe.training import Training
+from adapt.training.memory import Footprint, measure_footprint
+from adapt.training.plan import Plan, PlannedStage
+
+_USABLE_MEMORY = 0.8
+# Past this many tokens in a pass, a device gets no faster.
+_SATURATING_TOKENS = {"cpu": 1024, "cuda": 16_384}
+# Compiling takes about half a minute, which stages of some ten minutes win back.
+_FLOPS_WORTH_COMPILING = {"cpu": 1e14, "cuda": 5e16}
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    precision: str
+    ranks: int
+    sharded: bool
+
+    @classmethod
+    def of(cls, accelerator: Accelerator) -> "Machine":
+        precision = accelerator.mixed_precision.replace("no", "fp32")
+        return cls(accelerator.device, precision, accelerator.num_processes, accelerator.is_fsdp2)
+
+    @property
+    def memory(self) -> int:
+        sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if self.device.type == "cpu" else 1
+        return memory_available(self.device) // sharers
+
+
+@dataclass(frozen=True)
+class Fit:
+    micro_batch: int
+    recompute: bool
+    compile: bool
+    memory: int
+    """The expected peak on one device, in bytes."""
+    footprint: Footprint
+
+
+def fit_stage(
+    config: PreTrainedConfig,
+    new_rows: int,
+    stage: PlannedStage,
+    plan: Plan,
+    asked: Training,
+    machine: Machine,
+) -> Fit:
+    """The largest useful micro-batch that fits, with activation checkpointing only if one row does not."""
+    footprint = measure_footprint(config, new_rows, stage, machine.precision)
+    length, device, budget = plan.sequence_length, machine.device, machine.memory * _USABLE_MEMORY
+    need = partial(
+        footprint.bytes_per_device,
+        length=length,
+        shards=machine.ranks if machine.sharded else 1,
+        device=device,
+    )
+    own_rows = math.ceil(plan.step_rows / machine.ranks)
+    useful = max(1, _SATURATING_TOKENS.get(device.type, 2048) // length)
+    most, least = min(asked.micro_batch or useful, own_rows), min(asked.micro_batch or 1, own_rows)
+    recompute = asked.activation_checkpointing
+    if recompute is None:
+        recompute = need(least, recompute=False) > budget
+    rows = next((rows for rows in range(most, least, -1) if need(rows, recompute=recompute) <= budget), least)
+
+    compiles = asked.compile
+    if compiles is None:
+        flops = footprint.flops_per_token(length) * own_rows * length * len(stage.steps)
+        compiles = flops > _FLOPS_WORTH_COMPILING.get(device.type, math.inf) and _can_compile(device)
+    return Fit(rows, recompute, compiles, need(rows, recompute=recompute), footprint)
+
+
+def apply_fit(packed: PackedModel, fit: Fit, machine: Machine) -> None:
+    for parameter in packed.parameters():
+        if not parameter.requires_grad:
+            # A frozen matrix is cast once, where autocast would do it in every pass.
+            halves = parameter.ndim > 1 and not machine.sharded
+            parameter.data = parameter.data.to(DTYPES[machine.precision] if halves else torch.float32)
+    if machine.device.type == "cuda" and machine.precision != "fp32" and is_flash_attn_2_available():
+        packed.body.set_attn_implementation("flash_attention_2")
+    for layer in packed.layers:
+        # One layer's code serves them all, so this compiles far sooner than the whole model would.
+        forward = torch.compile(layer.forward, dynamic=False) if fit.compile else layer.forward
+        layer.forward = partial(checkpoint, forward, use_reentrant=False) if fit.recompute else forward  # type: ignore[method-assign]
+
+
+def _can_compile(device: torch.device) -> bool:
+    if device.type == "cuda" and (
+        torch.cuda.get_device_capability(device) < (8, 0) or not importlib.util.find_spec("triton")
+    ):
+        return False
+    return shutil.which("g++") is not None

@@ -1,0 +1,88 @@
+"""One stage's model and optimiser, prepared by Accelerate: the part of training that all ranks do in step."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from accelerate import Accelerator
+from torch.distributed.tensor import DTensor
+
+from adapt.modeling.packed import IGNORE, Batch, PackedModel
+from adapt.modeling.scoring import batch_nats
+from adapt.training.plan import PlannedStage
+from adapt.training.stages import create_optimizer, trained_parameters
+
+
+@dataclass(frozen=True)
+class Update:
+    loss: float
+    """Mean nats per target, over all ranks."""
+    grad_norm: float
+
+
+class Learner:
+    def __init__(self, packed: PackedModel, stage: PlannedStage, accelerator: Accelerator) -> None:
+        self.accelerator, self.packed = accelerator, packed
+        accelerator.free_memory()  # Or the optimisers of earlier stages stay registered.
+        if not accelerator.is_fsdp2:
+            packed.to(accelerator.device)
+        self.model, self.optimizer = accelerator.prepare(packed, create_optimizer(packed, stage))
+
+    def find_gradient(self, batches: Sequence[Batch], max_norm: float) -> Update:
+        """Accumulate and clip the gradient of the mean loss over the batches of all ranks."""
+        accelerator = self.accelerator
+        self.optimizer.zero_grad()
+        targets = self.total(sum(int((batch.targets != IGNORE).sum()) for batch in batches))
+        nats = torch.zeros((), device=accelerator.device)
+        for batch in batches:
+            # FSDP would hold whole gradients while it put off the exchange.
+            exchanges = batch is batches[-1] or accelerator.is_fsdp2
+            with nullcontext() if exchanges else accelerator.no_sync(self.model):
+                loss, _ = self.model(*batch.to(accelerator.device))
+                # Ranks average their gradients, and what we want is their sum.
+                accelerator.backward(loss * (accelerator.num_processes / targets))
+            nats += loss.detach()
+        norm = accelerator.clip_grad_norm_(trained_parameters(self.packed).values(), max_norm)
+        norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
+        return Update(self.total(nats.item()) / targets, norm.item())
+
+    def apply_gradient(self, rate_share: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * rate_share
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def nats(self, batches: Sequence[Batch]) -> float:
+        """The summed loss of the batches, which the ranks share out."""
+        ranks, total = self.accelerator.num_processes, 0.0
+        for first in range(0, len(batches), ranks):
+            own = first + self.accelerator.process_index
+            # A rank with no batch left still makes the pass, since FSDP needs its shards.
+            nats = batch_nats(self.model, batches[min(own, len(batches) - 1)], self.accelerator.device)
+            total += nats if own < len(batches) else 0
+        self._reshard()
+        return self.total(total)
+
+    @torch.no_grad()
+    def continuation(self, prompt: list[int], count: int, vocabulary_size: int) -> list[int]:
+        """The likeliest next tokens. `generate` cannot run on a model that is taken apart and sharded."""
+        ids = torch.tensor([prompt], device=self.accelerator.device)
+        for _ in range(count):
+            with torch.compiler.set_stance("force_eager"):
+                logits = self.model(ids, torch.arange(ids.shape[1], device=ids.device)[None])
+            ids = torch.cat([ids, logits[:, :vocabulary_size].argmax(1, keepdim=True)], dim=1)
+        self._reshard()
+        return ids[0, len(prompt) :].tolist()
+
+    def _reshard(self) -> None:
+        """With no backward pass, FSDP leaves the outermost parameters gathered."""
+        if self.accelerator.is_fsdp2:
+            self.model.reshard()
+
+    def total(self, value: float) -> float:
+        """The sum over all ranks."""
+        if self.accelerator.num_processes == 1:
+            return value
+        tensor = torch.tensor(value, dtype=torch.float64, device=self.accelerator.device)
+        return self.accelerator.reduce(tensor, "sum").item()

@@ -1,0 +1,127 @@
+"""The training settings with every blank filled, scaled to the corpus and the model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from adapt.errors import AdaptError
+from adapt.recipe.training import (
+    DEFAULT_EPOCHS,
+    DEFAULT_NEW_ROWS_SHARE,
+    DEFAULT_RANK,
+    DEFAULT_RATES,
+    DEFAULT_SCRATCH_RATE,
+    Stage,
+    Training,
+)
+
+_STEPS_WANTED = 500
+_FINAL_RATE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What defaults are derived from."""
+
+    epoch_tokens: int
+    """Training tokens, replay included, in which the target text passes once."""
+    context: int | None
+    has_new_rows: bool
+    from_scratch: bool
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    settings: Stage
+    number: int
+    steps: range
+    """Counted through the whole run, from 0."""
+    lr: float
+    embedding_lr: float
+
+    def rate_share(self, step: int) -> float:
+        """A linear rise to the peak rate, then a cosine fall to a tenth of it."""
+        done, warmup = step - self.steps.start, math.ceil(self.settings.warmup * len(self.steps))
+        if done < warmup:
+            return (done + 1) / warmup
+        cosine = (1 + math.cos(math.pi * (done - warmup) / (len(self.steps) - warmup))) / 2
+        return _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * cosine
+
+
+@dataclass(frozen=True)
+class Plan:
+    sequence_length: int
+    step_rows: int
+    stages: tuple[PlannedStage, ...]
+
+    @classmethod
+    def of(cls, resolved: Training) -> "Plan":
+        assert resolved.sequence_length and resolved.batch_tokens and resolved.stages
+        stages, first = [], 0
+        for number, stage in enumerate(resolved.stages):
+            assert stage.tokens and stage.lr
+            steps = range(first, first + math.ceil(stage.tokens / resolved.batch_tokens))
+            stages.append(PlannedStage(stage, number, steps, stage.lr, stage.embedding_lr or stage.lr))
+            first = steps.stop
+        return cls(resolved.sequence_length, resolved.batch_tokens // resolved.sequence_length, tuple(stages))
+
+    @property
+    def steps(self) -> int:
+        return self.stages[-1].steps.stop
+
+    @property
+    def batch_tokens(self) -> int:
+        return self.step_rows * self.sequence_length
+
+    def rows(self, step: int) -> range:
+        return range(step * self.step_rows, (step + 1) * self.step_rows)
+
+
+def resolve(settings: Training, given: Circumstances) -> Training:
+    stages = settings.stages or _default_stages(settings.tokens, given)
+    stages = tuple(_resolve_stage(stage, number, given) for number, stage in enumerate(stages))
+    budget = sum(stage.tokens or 0 for stage in stages)
+    batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 1024, 131_072)
+    length = settings.sequence_length or _default_length(batch_tokens, given.context)
+    if given.context and length > given.context:
+        raise AdaptError(
+            f"`training.sequence_length` is {length}, but the model reads {given.context} tokens at most. "
+            "Lower it."
+        )
+    batch_tokens = max(1, batch_tokens // length) * length
+    filled = {"sequence_length": length, "batch_tokens": batch_tokens, "tokens": None, "stages": stages}
+    return settings.model_copy(update=filled)
+
+
+def _default_length(batch_tokens: int, context: int | None) -> int:
+    """At least eight rows to a step where the batch allows, so that a step sees several documents."""
+    wanted = min(_power_of_two(batch_tokens / 8, 128, 2048), context or 2048)
+    return next((length for length in range(wanted, 7, -1) if batch_tokens % length == 0), wanted)
+
+
+def _default_stages(tokens: int | None, given: Circumstances) -> tuple[Stage, ...]:
+    budget = tokens or DEFAULT_EPOCHS * given.epoch_tokens
+    first = int(budget * DEFAULT_NEW_ROWS_SHARE) if given.has_new_rows else 0
+    whole = Stage(train="all", tokens=budget - first)
+    return (Stage(train="new_rows", tokens=first), whole) if first else (whole,)
+
+
+def _resolve_stage(stage: Stage, number: int, given: Circumstances) -> Stage:
+    if stage.train == "new_rows" and not given.has_new_rows:
+        raise AdaptError(
+            f"training.stages.{number} trains `new_rows`, but the tokenizer adds no token to a pretrained "
+            "model. Train `embeddings`, `lora` or `all`."
+        )
+    lr, embedding_lr = (DEFAULT_SCRATCH_RATE, None) if given.from_scratch else DEFAULT_RATES[stage.train]
+    filled: dict[str, Any] = {
+        "tokens": stage.tokens or math.ceil((stage.epochs or 1) * given.epoch_tokens),
+        "epochs": None,
+        "lr": stage.lr or lr,
+        "embedding_lr": stage.embedding_lr or (embedding_lr if given.has_new_rows else None),
+        "rank": stage.rank or (DEFAULT_RANK if stage.train == "lora" else None),
+    }
+    return stage.model_copy(update=filled)
+
+
+def _power_of_two(near: float, least: int, most: int) -> int:
+    return 2 ** int(math.log2(min(max(near, least), most)))

@@ -1,0 +1,78 @@
+"""Where figures go: `metrics.jsonl`, which is the record, and W&B, which mirrors it."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from adapt.errors import AdaptError
+from adapt.files import Json, write_text
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+    from accelerate.tracking import WandBTracker
+
+
+def cut_metrics(path: Path, steps: int) -> None:
+    """Drop what was logged after the checkpoint that training resumes from."""
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
+    whole_lines = [line for line in text.splitlines(keepends=True) if line.endswith("}\n")]
+    write_text(path, "".join(line for line in whole_lines[:steps] if json.loads(line)["step"] <= steps))
+
+
+def append_metrics(path: Path, figures: Json, *, durably: bool) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(figures) + "\n")
+        if durably:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+class Dashboard:
+    """The W&B run. With no tracker, as on every rank but the first, it does nothing."""
+
+    def __init__(self, tracker: "WandBTracker | None") -> None:
+        self._tracker = tracker
+
+    @property
+    def is_open(self) -> bool:
+        return self._tracker is not None
+
+    def log_step(self, figures: Json) -> None:
+        # `step` is a figure like the others, since W&B drops a log whose own step goes backwards.
+        if self._tracker:
+            self._tracker.log({k if k == "step" or "/" in k else f"train/{k}": v for k, v in figures.items()})
+
+    def log_table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        if self._tracker:
+            self._tracker.log_table(name, columns=list(columns), data=[list(row) for row in rows])
+
+    def log_results(self, figures: dict[str, float]) -> None:
+        if self._tracker:
+            self._tracker.log(figures)
+            self._tracker.run.summary.update(figures)
+
+
+@contextmanager
+def open_dashboard(
+    accelerator: "Accelerator", project: str, run_id: str, recipe: Json, folder: Path
+) -> Iterator[Dashboard]:
+    import wandb
+
+    entity, _, project = project.rpartition("/")
+    options = {"entity": entity or None, "id": run_id, "name": recipe["name"], "resume": "allow"}
+    options["dir"] = os.environ.get("WANDB_DIR", folder)
+    accelerator.log_with = ["wandb"]
+    try:
+        accelerator.init_trackers(project, recipe, {"wandb": options})
+    except wandb.Error as error:
+        raise AdaptError(
+            f"W&B cannot start: {error}\nRun `wandb login`, set WANDB_MODE=offline, or remove "
+            "`tracking.wandb`."
+        ) from error
+    tracker = accelerator.get_tracker("wandb")
+    with tracker.run:  # Marks the run as failed if the block raises.
+        tracker.run.define_metric("*", step_metric="step")
+        yield Dashboard(tracker)

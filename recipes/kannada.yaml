@@ -1,0 +1,33 @@
+# Teaches Llama-3.2-1B Kannada. Accept the base's terms on its Hub page, run `hf auth login`, then:
+#
+#     accelerate launch adapt/train.py recipes/kannada.yaml
+#
+# To publish and track, add: hub.repo=you/Llama-3.2-1B-Kannada tracking.wandb=your-project
+# Precision, micro-batch and activation checkpointing are chosen for the GPUs at hand.
+name: kannada
+language: kan
+
+model:
+  base: meta-llama/Llama-3.2-1B
+
+data:
+  target:
+    - {dataset: wikimedia/wikipedia, config: 20231101.kn}
+  replay:
+    - {dataset: wikimedia/wikipedia, config: 20231101.en, limit: 200MB}
+  replay_share: 0.2
+
+tokenizer:
+  method: extend
+  new_tokens: 16000
+
+training:
+  # Length and batch follow from the budget: 2,048 and 131,072 tokens from a budget of 66M on.
+  stages:
+    # The new rows settle first, so that their early errors do not reach the rest of the model.
+    - {train: new_rows, epochs: 0.5, lr: 1e-3}
+    # A slow backbone keeps English. Two more passes stay well short of where repeats stop helping.
+    - {train: all, epochs: 2, lr: 3e-5, embedding_lr: 3e-4}
+
+evaluation:
+  held_out_limit: 1MB

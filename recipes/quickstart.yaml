@@ -1,0 +1,23 @@
+# A few minutes on a laptop, to see every step work. So little text cannot make a good model.
+# The sample text is model-written, and no speaker has checked it.
+name: quickstart
+language: kan
+
+model:
+  base: HuggingFaceTB/SmolLM2-135M
+
+data:
+  target: [quickstart/kannada]
+  replay: [quickstart/english.txt]
+
+tokenizer:
+  new_tokens: 2000
+
+training:
+  sequence_length: 128
+  batch_tokens: 512
+  stages:
+    - {train: new_rows, tokens: 12k}
+
+evaluation:
+  held_out_limit: 8KB
