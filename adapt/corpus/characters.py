@@ -1,4 +1,4 @@
-"""Counts over the characters of many documents at once, in numpy: a Python loop is fifty times slower."""
+"""Counts over the characters of many documents at once, in numpy, for speed."""
 
 import sys
 import unicodedata
@@ -17,10 +17,11 @@ _SLICE = 1 << 18
 _DECOMPOSING_PLANES = 0x20000
 
 
-def _code_points(text: str) -> Iterator[NDArray[np.intp]]:
+def _code_points(text: str, overlap: int = 0) -> Iterator[NDArray[np.intp]]:
     """In slices that fit the processor's cache, however long the text."""
     for start in range(0, len(text), _SLICE):
-        yield np.frombuffer(text[start : start + _SLICE].encode("utf-32-le"), np.uint32).astype(np.intp)
+        piece = text[start : start + _SLICE + overlap]
+        yield np.frombuffer(piece.encode("utf-32-le"), np.uint32).astype(np.intp)
 
 
 def count_characters(text: str) -> Counter[str]:
@@ -66,10 +67,23 @@ def _letters_by_parts() -> dict[str, str]:
     return letters
 
 
-def count_split_letters(text: str, characters: Collection[str]) -> Counter[str]:
-    """How often `text`, which consists of `characters`, spells a letter as two."""
-    possible = (parts for parts in _letters_by_parts() if parts[1] in characters and parts[0] in characters)
-    return +Counter({parts: text.count(parts) for parts in possible})
+@cache
+def _ends_a_letter() -> NDArray[np.bool_]:
+    table = np.zeros(sys.maxunicode + 1, bool)
+    table[[ord(parts[1]) for parts in _letters_by_parts()]] = True
+    return table
+
+
+def count_split_letters(text: str) -> Counter[str]:
+    """How often `text` spells a letter as two characters, by that spelling."""
+    split: Counter[str] = Counter()
+    for codes in _code_points(text, overlap=1):
+        firsts = np.flatnonzero(_ends_a_letter().take(codes[1:]))
+        pairs, counts = np.unique(codes[firsts] << 32 | codes[firsts + 1], return_counts=True)
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            if (parts := chr(pair >> 32) + chr(pair & 0xFFFFFFFF)) in _letters_by_parts():
+                split[parts] += count
+    return split
 
 
 def mixed_spellings(characters: Counter[str], split_letters: Counter[str]) -> list[Json]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from adapt.corpus.characters import count_split_letters
 from adapt.corpus.filters import Filters
 from adapt.corpus.overlap import EvalText
 from adapt.corpus.repeats import Hashes, Mask, distinct_lines, hash_texts, remove_lines
@@ -60,6 +61,7 @@ def survey(shard: Shard, *, nfc: bool, scripts: Collection[str], with_lines: boo
     documents = shard.load()
     excerpts = _EXCERPTS if shard.number else _EXCERPTS_OF_FIRST_SHARD
     tally = Tally(read=Census.of(documents), suspect_bytes=suspect_bytes(documents, scripts, excerpts))
+    tally.split_letters = count_split_letters(b"\n".join(documents).decode())
     if nfc:
         normalized = [unicodedata.normalize("NFC", document.decode()).encode() for document in documents]
         tally.normalized_documents = sum(map(bytes.__ne__, documents, normalized))

@@ -48,7 +48,7 @@ class File:
 
 
 def find_files(source: Source) -> tuple[list[File], list[Path]]:
-    """A source's files in a fixed order, and those in its folders that are passed over."""
+    """A source's files in a fixed order, and those that are passed over."""
     assert source.path
     try:
         root, matches = _matches(source.path)
@@ -58,7 +58,8 @@ def find_files(source: Source) -> tuple[list[File], list[Path]]:
     named = set(matches)
     files, passed_over = [], []
     for path in dict.fromkeys(found):
-        if path in named or _is_data(path, source):
+        is_text = path in named or source.format or _suffix(path) in _FORMATS
+        if path == source.path or (is_text and not _ABOUT_THE_TEXT.fullmatch(path.name)):
             files.append(File(path, source.format or _format_of(path), os.path.relpath(path, root)))
         else:
             passed_over.append(path)
@@ -108,12 +109,6 @@ def _files_at(path: Path, source: Source) -> list[Path]:
 
 def _is_clutter(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX")) or name.endswith(_SQLITE_SIDE_FILES)
-
-
-def _is_data(path: Path, source: Source) -> bool:
-    if _ABOUT_THE_TEXT.fullmatch(path.name):
-        return False
-    return source.format is not None or _suffix(path) in _FORMATS
 
 
 def _suffix(path: Path) -> str:

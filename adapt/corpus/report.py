@@ -15,6 +15,7 @@ from adapt.recipe.data import Data, Role
 from adapt.scripts import script_name
 
 _SHARE_WORTH_A_WARNING = 0.05
+_RARE_LETTER_SHARE = 1e-4
 _ENCODING_WARNINGS = {
     "zawgyi": "looks like Zawgyi, not Unicode Burmese. Convert it first, for example with ICU's Zawgyi-my",
     "legacy_kannada_font": "looks typed in a legacy Kannada font (Nudi, Baraha). Convert it to Unicode first",
@@ -102,7 +103,7 @@ def _tally_json(tally: Tally) -> Json:
         "held_out": tally.held_out.to_json(),
         "dropped": {reason: asdict(loss) for reason, loss in sorted(tally.losses.items())},
         "normalized_documents": tally.normalized_documents,
-        "mixed_spellings": mixed_spellings(tally.read.characters, tally.read.split_letters),
+        "mixed_spellings": mixed_spellings(tally.read.characters, tally.split_letters),
         "suspect_shares": _suspect_shares(tally),
     }
 
@@ -117,25 +118,25 @@ def _warnings(outcome: Outcome, data: Data, scripts: Collection[str]) -> Iterato
         yield from (
             f"{reading.name}: {warning}." for warning in _source_warnings(reading, tally, data, scripts)
         )
-    read = outcome.total.read
-    mixed = [
-        entry
-        for entry in mixed_spellings(read.characters, read.split_letters)
-        if min(entry["as_one"], entry["as_two"])
-        > _SHARE_WORTH_A_WARNING * (entry["as_one"] + entry["as_two"])
-    ]
-    if mixed and data.normalize == "none":
-        entry = mixed[0]
-        yield (
-            f"The {outcome.role} text spells {entry['letter']} both as {_code_points(entry['letter'])} "
-            f"({entry['as_one']:,} times) and as {_code_points(entry['parts'])} ({entry['as_two']:,}). "
-            "`data.normalize: nfc` gives each letter one spelling."
-        )
+    if data.normalize == "none" and (spellings := _spelling_warning(outcome.total)):
+        yield f"The {outcome.role} text {spellings}. `data.normalize: nfc` gives each letter one spelling."
     if outcome.shares_its_only_document:
         yield (
             f"The {outcome.role} text is one short document, so it is both trained on and held out, "
             "and its held-out scores mean nothing. Add more text."
         )
+
+
+def _spelling_warning(tally: Tally) -> str | None:
+    for entry in mixed_spellings(tally.read.characters, tally.split_letters):
+        rarer, commoner = sorted([entry["as_one"], entry["as_two"]])
+        is_common = rarer + commoner > _RARE_LETTER_SHARE * tally.read.characters.total()
+        if is_common and rarer > _SHARE_WORTH_A_WARNING * (rarer + commoner):
+            return (
+                f"spells {entry['letter']} both as {_code_points(entry['letter'])} "
+                f"({entry['as_one']:,} times) and as {_code_points(entry['parts'])} ({entry['as_two']:,})"
+            )
+    return None
 
 
 def _source_warnings(reading: Reading, tally: Tally, data: Data, scripts: Collection[str]) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Reading:
 
     source: Source
     pins: dict[str, str]
+    good_rows: int = 0
     empty_rows: int = 0
     bad_rows: int = 0
     bad_row_examples: list[str] = field(default_factory=list)
@@ -59,30 +60,37 @@ class Reading:
                 )
             parts = ((file.name, file.path, READERS[file.format](file, self.source)) for file in files)
         documents = self._good_rows(parts)
-        return _limited(documents, self.source.limit) if self.source.limit else documents
+        return self._judged(_limited(documents, self.source.limit) if self.source.limit else documents)
 
     def _good_rows(self, parts: Iterable[tuple[str, object, Rows]]) -> Iterator[bytes]:
-        good = 0
         for name, location, rows in parts:
-            good_before = good
+            before = self.good_rows
             for unit, number, value in rows:
                 if not isinstance(value, str) or not value or value.isspace():
                     self._record(f"{name}, {unit} {number}", value)
                     continue
-                document = value.encode().strip()
+                try:
+                    document = value.encode().strip()
+                except UnicodeEncodeError:
+                    self._record(f"{name}, {unit} {number}", Fault("half of a surrogate pair"))
+                    continue
                 if len(document) > MAX_DOCUMENT_BYTES:
                     raise too_long(f"{location}, {unit} {number}")
-                good += 1
+                self.good_rows += 1
                 yield document
-            if good == good_before:
+            if self.good_rows == before:
                 self._remark(f"{name} holds no text.")
+
+    def _judged(self, documents: Iterator[bytes]) -> Iterator[bytes]:
+        yield from documents
         origin = self.source.path or self.name
-        if self.bad_rows > good:
+        if self.bad_rows > self.good_rows:
+            examples = "".join(f"\n  {example}" for example in self.bad_row_examples)
             raise AdaptError(
-                f"{origin}: most rows are bad ({self.bad_rows:,} of {self.bad_rows + good:,}). Mend them, "
-                "or check the source's `column` and `format`.\n  " + "\n  ".join(self.bad_row_examples)
+                f"{origin}: most rows are bad ({self.bad_rows:,} of {self.bad_rows + self.good_rows:,}). "
+                f"Mend them, or check the source's `column` and `format`.{examples}"
             )
-        if not good:
+        if not self.good_rows:
             where = f" Its {self.empty_rows:,} rows are empty in this `column`." if self.empty_rows else ""
             raise AdaptError(f"{origin} is empty: it holds no text.{where} Fill it, or remove the source.")
 

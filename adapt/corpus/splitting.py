@@ -68,6 +68,7 @@ def cut_passages(document: bytes, seed: int) -> tuple[list[bytes], list[bytes]]:
     for index in range(sections):
         start = index * section + length + int(chance.random() * (section - 2 * length))
         start = boundary(document, start, reach=length // 2)
-        cuts += [start, boundary(document, start + length + length // 8, reach=length // 4)]
+        end = boundary(document, start + length + length // 8, reach=length // 4)
+        cuts += [start, max(start, end)]
     pieces = [document[start:end].strip() for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
     return list(filter(None, pieces[::2])), list(filter(None, pieces[1::2]))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from adapt.corpus.characters import count_characters, count_split_letters, count_words
+from adapt.corpus.characters import count_characters, count_words
 from adapt.files import Json
 from adapt.scripts import count_scripts
 
@@ -18,20 +18,16 @@ class Census:
 
     amounts: Counter[str] = field(default_factory=Counter)
     characters: Counter[str] = field(default_factory=Counter)
-    split_letters: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, documents: Sequence[bytes]) -> "Census":
         joined = b"\n".join(documents)
-        text = joined.decode()
-        characters = count_characters(text)
         amounts = Counter(documents=len(documents), bytes=sum(map(len, documents)), words=count_words(joined))
-        return cls(amounts, characters, count_split_letters(text, characters))
+        return cls(amounts, count_characters(joined.decode()))
 
     def add(self, other: "Census") -> None:
         self.amounts.update(other.amounts)
         self.characters.update(other.characters)
-        self.split_letters.update(other.split_letters)
 
     def to_json(self) -> Json:
         scripts = count_scripts(self.characters)
@@ -68,6 +64,7 @@ class Tally:
     train: Census = field(default_factory=Census)
     held_out: Census = field(default_factory=Census)
     normalized_documents: int = 0
+    split_letters: Counter[str] = field(default_factory=Counter)
     suspect_bytes: Counter[str] = field(default_factory=Counter)
     losses: dict[str, Loss] = field(default_factory=dict)
 
@@ -85,6 +82,7 @@ class Tally:
         self.train.add(other.train)
         self.held_out.add(other.held_out)
         self.normalized_documents += other.normalized_documents
+        self.split_letters.update(other.split_letters)
         self.suspect_bytes.update(other.suspect_bytes)
         for reason, loss in other.losses.items():
             self.losses.setdefault(reason, Loss()).add(loss)

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from adapt.recipe.tokenizer import Scripts
 from adapt.recipe.values import Count, LocalPath, Positive, Section, Size, Text, as_list, locate
 
 Format = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "sqlite"]
@@ -76,15 +77,6 @@ class Source(Section):
         return {key: value for key, value in serialize(self).items() if key in self.model_fields_set}
 
 
-def _script_code(name: str) -> str:
-    from fontTools.unicodedata import script_code, script_name
-
-    code = name.title() if script_name(name.title(), default=None) else script_code(name, default=None)
-    if code is None:
-        raise ValueError(f"expected a Unicode script such as Knda or Latin, not {name!r}")
-    return code
-
-
 def _listed_words(value: Any) -> Any:
     """Take the words as they are, or read them from the file that is named."""
     if not isinstance(value, str):
@@ -102,7 +94,6 @@ def _listed_words(value: Any) -> Any:
 
 
 Sources = Annotated[tuple[Source, ...], BeforeValidator(as_list)]
-Scripts = Annotated[tuple[Annotated[str, AfterValidator(_script_code)], ...], BeforeValidator(as_list)]
 Words = Annotated[tuple[Text, ...], BeforeValidator(_listed_words)]
 
 

@@ -17,6 +17,7 @@ from adapt.recipe.data import Source
 _HEAD_LINES = 50
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"
+_PROSE, _SHORT, _IDENTIFIER = range(3)
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -41,6 +42,8 @@ def read_delimited(file: File, source: Source) -> Rows:
     column = header.cells.index(choose("column", source.column, header.cells, file.path))
     if any(re.search(r"\w", line.removeprefix("sep=")) for line in head[: header.line - 1]):
         yield "line", header.line, Remark("this is the header, and the lines above it were skipped")
+    elif source.column is None and _likeness(header) == _SHORT and len(header.names) == 1:
+        yield "line", header.line, Remark("this was taken for the header; set `format: text` if it is none")
 
     quoting = source.quoting
     if quoting is None:
@@ -105,14 +108,19 @@ def _find_header(file: File, source: Source, head: list[str]) -> _Header:
     top = max(tables, key=len)[0] if tables else readings[0][0]
     if source.column or len(top.names) > 1:
         return top
-    # A sole column under another name than `text`: its header must not be a title or a document.
-    below = [row for row in readings[delimiters.index(top.delimiter)] if row.line > top.line]
-    if not _could_be_name(top) or (below and _could_be_name(below[0])):
-        raise AdaptError(
-            f"{file.path}: cannot tell whether line {top.line}, {top.names[0][:40]!r}, is the header. Set "
-            "the source's `column` to the header's text, or `format: text` if the file has no header."
-        )
-    return top
+    return _sole_header(file, readings[delimiters.index(top.delimiter)])
+
+
+def _sole_header(file: File, rows: list[_Header]) -> _Header:
+    """One column under another name than `text`: its header must not be a title or a document."""
+    best, *others = sorted(rows[:3], key=_likeness, reverse=True)
+    stands_out = all(_likeness(other) < _likeness(best) for other in others)
+    if stands_out and _likeness(best) >= (_SHORT if best is rows[0] else _IDENTIFIER):
+        return best
+    raise AdaptError(
+        f"{file.path}: cannot tell whether line {rows[0].line}, {rows[0].names[0][:40]!r}, is the header. "
+        "Set the source's `column` to the header's text, or `format: text` if the file has no header."
+    )
 
 
 def _rows_of(head: list[str], delimiter: str) -> list[_Header]:
@@ -139,11 +147,15 @@ def _table_in(rows: list[_Header]) -> list[_Header]:
         return [row for row in rows if len(row.cells) == len(rows[0].cells)]
     table = [row for row in rows if len(row.cells) == width]
     top = next((index for index, row in enumerate(table) if len(row.names) > 1), 0)
-    return table[top:] if width > 1 and 2 * count > len(rows) and _could_be_name(table[top]) else []
+    return table[top:] if width > 1 and 2 * count > len(rows) and _likeness(table[top]) > _PROSE else []
 
 
-def _could_be_name(row: _Header) -> bool:
-    return all(len(name) <= 30 and len(name.split()) <= 3 and name[-1] not in ".?!।" for name in row.names)
+def _likeness(row: _Header) -> int:
+    """How much the row looks like a header."""
+    if all(name.isascii() and name.strip().isidentifier() for name in row.names):
+        return _IDENTIFIER
+    short = all(len(name) <= 30 and len(name.split()) <= 3 and name[-1] not in ".?!।" for name in row.names)
+    return _SHORT if short else _PROSE
 
 
 def _tsv_is_quoted(file: File, source: Source, header: _Header) -> bool:

@@ -1,12 +1,12 @@
 """JSON and JSON Lines. Either goes by either suffix, so the first lines tell which it is."""
 
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 import ijson
-from pydantic_core import from_json
 
 from adapt.corpus.paths import File
 from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Rows, choose, is_named, too_long
@@ -16,6 +16,7 @@ from adapt.recipe.data import Source
 
 _RECORDS_SEEN_FOR_FIELDS = 100
 _PIECE = 1_000_000
+_DECODER = json.JSONDecoder(strict=False)
 
 
 def read_json(file: File, source: Source) -> Rows:
@@ -37,9 +38,9 @@ def _field(record: dict[str, Any], column: str) -> object:
 
 def parse_line(line: str) -> object:
     try:
-        return from_json(line)
-    except ValueError as error:
-        return Fault(f"not valid JSON: {str(error).replace('line 1 ', '')}")
+        return _DECODER.decode(line)
+    except (ValueError, RecursionError) as error:
+        return Fault(f"not valid JSON ({str(error).partition(':')[0]})")
 
 
 def _has_lines(file: File, source: Source) -> bool:
@@ -52,40 +53,52 @@ def _has_lines(file: File, source: Source) -> bool:
 
 def _read_lines(file: File, source: Source) -> Rows:
     for number, line in enumerate(read_lines(file.path, source.encoding), 1):
-        if line.strip():
-            yield "line", number, parse_line(line.rstrip())
+        if line and not line.isspace():
+            yield "line", number, parse_line(line)
 
 
 def _read_whole(file: File, source: Source) -> Rows:
-    items = _stream(file, source, partial(ijson.items_coro, prefix=_records_prefix(file, source)))
-    for number, record in enumerate(items, 1):
-        yield "row", number, record
+    return (("row", number, record) for number, record in enumerate(_records(file, source), 1))
 
 
-def _records_prefix(file: File, source: Source) -> str:
-    """Where the records are: in the file's array, in a list within its object, or the object itself."""
-    events = _stream(file, source, ijson.parse_coro)
-    if next(events)[1] != "start_map":
+def _records(file: File, source: Source) -> Iterator[object]:
+    """The entries of the file's array, of a list or column within its object, or that object itself."""
+
+    def items(prefix: str, make_parser: Callable[..., Any] = ijson.items_coro) -> Iterator[Any]:
+        return _stream(file, source, partial(make_parser, prefix=prefix))
+
+    kinds = _kinds_by_key(file, source)
+    if kinds is None:
         if source.table:
             raise AdaptError(f"`table` does not apply to {file.path}, which is one list. Remove the key.")
-        return "item"
+        return items("item")
+    lists = [key for key, kind in kinds.items() if kind == "start_array"]
+    if source.table:
+        return items(choose("table", source.table, lists, file.path) + ".item")
+    if text := next((key for key in kinds if is_named(key, source.column)), None):
+        if kinds[text] == "start_map":  # pandas' default: each column maps row numbers to values.
+            return ({text: value} for _, value in items(text, ijson.kvitems_coro))
+        return ({text: value} for value in items(f"{text}.item")) if text in lists else items("")
+    if lists and len(kinds) > 1:
+        raise AdaptError(
+            f"{file.path} is one object. Set the source's `table` to the list of documents in it, one of "
+            f"{lists}; or, if the object is one document, `column` to its text, one of {list(kinds)}."
+        )
+    return items(f"{lists[0]}.item" if lists else "")
+
+
+def _kinds_by_key(file: File, source: Source) -> dict[str, str] | None:
+    """How each value of the file's first object starts, or None if the file holds no object."""
+    events = _stream(file, source, ijson.parse_coro)
+    if next(events)[1] != "start_map":
+        return None
     kinds = {}
     for prefix, event, key in events:
         if (prefix, event) == ("", "end_map"):
             break
         if (prefix, event) == ("", "map_key"):
             kinds[key] = next(events)[1]
-    lists = [key for key, kind in kinds.items() if kind == "start_array"]
-    if source.table:
-        return choose("table", source.table, lists, file.path) + ".item"
-    if text := next((key for key in kinds if is_named(key, source.column)), None):
-        return f"{text}.item" if text in lists else ""
-    if lists and len(kinds) > 1:
-        raise AdaptError(
-            f"{file.path} is one object. Set the source's `table` to the list of documents in it, one of "
-            f"{lists}; or, if the object is one document, `column` to its text, one of {list(kinds)}."
-        )
-    return f"{lists[0]}.item" if lists else ""
+    return kinds
 
 
 def _stream(file: File, source: Source, make_parser: Callable[..., Any]) -> Iterator[Any]:

@@ -1,11 +1,8 @@
 """From a file, compressed or not, to its lines."""
 
 import io
-import lzma
 import shutil
-import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +13,6 @@ from adapt.corpus.paths import COMPRESSED
 from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, too_long, undecodable
 from adapt.errors import AdaptError
 
-if sys.version_info >= (3, 14):
-    from compression.zstd import ZstdError
-else:
-    from backports.zstd import ZstdError
-
 _BOM = "\ufeff"
 
 
@@ -29,7 +21,9 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with xopen(path, "rb", threads=0) as stream:
             yield stream  # type: ignore[misc]
-    except (OSError, EOFError, ZstdError, lzma.LZMAError, zlib.error) as error:
+    except AdaptError:
+        raise
+    except Exception as error:  # Each decompressor that xopen may pick has error classes of its own.
         raise AdaptError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
 
 
