@@ -9,14 +9,14 @@ from adapt.console import log
 from adapt.evaluation.report import headline_figures, print_report
 from adapt.files import read_json
 from adapt.pipeline import reaches
-from adapt.pipeline.folder import STEP_RECORD, RunFolder
+from adapt.pipeline.folder import RunFolder
 from adapt.pipeline.launch import is_leader, prepared_once, start_accelerator
+from adapt.pipeline.model import model_is_current, write_model
 from adapt.pipeline.preparation import Prepared, prepare
+from adapt.pipeline.publishing import release
 from adapt.pipeline.record import new_run_id
-from adapt.pipeline.results import model_is_current, report_is_current, write_model, write_report
+from adapt.pipeline.reporting import report_is_current, write_report
 from adapt.recipe import Recipe
-from adapt.release.card import write_card
-from adapt.release.upload import upload
 from adapt.training.tracking import Dashboard, open_dashboard
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def run(recipe: Recipe, *, until: str = "release", restart: bool = False) -> Non
         if is_leader() and reaches(until, "evaluation"):
             print_report(read_json(folder.report))
         if is_leader() and reaches(until, "release"):
-            _release(prepared, folder)
+            release(prepared, folder)
 
 
 def _train_and_evaluate(prepared: Prepared, folder: RunFolder, until: str) -> None:
@@ -67,11 +67,3 @@ def _session(prepared: Prepared, folder: RunFolder) -> Iterator[tuple["Accelerat
     run_id, settings = record.run_id if record else new_run_id(), recipe.model_dump(mode="json")
     with open_dashboard(accelerator, recipe.tracking.wandb, run_id, settings, folder.root) as dashboard:
         yield accelerator, dashboard
-
-
-def _release(prepared: Prepared, folder: RunFolder) -> None:
-    result, hub = folder.model if prepared.record else folder.tokenizer, prepared.recipe.hub
-    write_card(result, prepared.recipe, read_json(folder.report), prepared.base)
-    log.info("The result is in %s", result)
-    if hub.repo:
-        log.info("Published at %s", upload(result, hub, leave_out=[STEP_RECORD]))

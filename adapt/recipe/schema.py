@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from adapt.recipe.data import Data
+from adapt.recipe.evaluation import Evaluation
+from adapt.recipe.hub import Hub
 from adapt.recipe.tokenizer import TokenizerSettings
 from adapt.recipe.training import Training
-from adapt.recipe.values import Section, Size, Text, as_list, locate
+from adapt.recipe.values import Section, Text, as_list, locate, typed
 
 
 def _folder_or_hub_id(value: Any) -> Any:
@@ -18,26 +19,10 @@ def _folder_or_hub_id(value: Any) -> Any:
     return value
 
 
-def _typed(value: Any) -> Any:
-    """Give types to the values of a model config, for which the recipe has no schema."""
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    for number in (int, float):
-        try:
-            return number(value)
-        except ValueError:
-            continue
-    return yaml.SafeLoader.bool_values.get(value.lower(), str(value))
-
-
 class Model(Section):
     base: Annotated[Text, BeforeValidator(_folder_or_hub_id)] | None = None
     """A Hub id or a folder."""
-    scratch: Annotated[dict[str, Any], BeforeValidator(_typed)] | None = None
+    scratch: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
     """In place of `base`: the transformers config of a model with random weights."""
 
     @model_validator(mode="after")
@@ -53,26 +38,9 @@ class Embeddings(Section):
     init: Literal["auto", "subword_mean"] = "auto"
 
 
-class Evaluation(Section):
-    held_out_limit: Size = 100_000
-    """How much of each held-out split the models score. `data.eval` sets are scored whole."""
-
-
 class Tracking(Section):
     wandb: Text | None = None
     """A W&B project, or entity/project."""
-
-
-def _gate(value: Any) -> Any:
-    value = _typed(value)
-    return "auto" if value is True else value
-
-
-class Hub(Section):
-    repo: Text | None = None
-    private: bool = True
-    gated: Annotated[Literal[False, "auto", "manual"], BeforeValidator(_gate)] = False
-    """Whether users must accept terms first, and how their requests are approved. `true` means `auto`."""
 
 
 def _language_code(code: str) -> str:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
+import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _AMOUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([a-z]*)")
@@ -40,6 +41,22 @@ def as_list(value: Any) -> Any:
     if value is None:
         return []
     return value if isinstance(value, list | tuple) else [value]
+
+
+def typed(value: Any) -> Any:
+    """Give types to values for which the recipe has no schema, such as a model config's."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    for number in (int, float):
+        try:
+            return number(value)
+        except ValueError:
+            continue
+    return yaml.SafeLoader.bool_values.get(value.lower(), str(value))
 
 
 Count = Annotated[int, Field(gt=0), BeforeValidator(_count)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from adapt.errors import AdaptError
 from adapt.hub import explained
-from adapt.recipe.schema import Hub
+from adapt.recipe.hub import Hub
 
 # Left by an earlier upload, these would be loaded in place of the new files, or beside them.
 _REPLACED = ["model*.safetensors*", "tokenizer*", "*.model", "chat_template.*", "special_tokens_map.json"]

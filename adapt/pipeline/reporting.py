@@ -1,41 +1,19 @@
-"""What follows training: the plain model, and the report that sets it beside its base."""
+"""The evaluation step: the report that sets the result beside its base."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import xxhash
 
-from adapt import corpus, tokenizer
+from adapt import corpus
 from adapt.console import log
 from adapt.evaluation.report import FORMAT, compare_tokenizers, verdicts
 from adapt.files import Json, read_json, write_json
-from adapt.pipeline.fingerprints import keys_of
-from adapt.pipeline.folder import Fingerprint, RunFolder, ensure, is_current, step_record
+from adapt.pipeline.folder import RunFolder, step_record
 from adapt.pipeline.preparation import Prepared
-from adapt.recipe.training import MACHINE_KEYS
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
-
-    from adapt.training.job import Job
-
-
-def model_is_current(prepared: Prepared, folder: RunFolder) -> bool:
-    return is_current(folder.model, _model_fingerprint(prepared))
-
-
-def write_model(prepared: Prepared, folder: RunFolder, job: "Job") -> None:
-    from adapt.training.weights import export
-
-    def write(draft: Path) -> Json:
-        steps = job.plan.steps
-        export(steps, job.plan, folder.initial, folder.checkpoints, draft)
-        tokenizer.verify(draft, job.held_out["target"])
-        mix = job.mixture.tokens_before(job.plan.rows(steps).start)
-        return {"steps": steps, "tokens": mix.total(), "mix": dict(mix)}
-
-    ensure(folder.model, _model_fingerprint(prepared), write)
 
 
 def report_is_current(prepared: Prepared, folder: RunFolder) -> bool:
@@ -85,11 +63,6 @@ def write_report(prepared: Prepared, folder: RunFolder, accelerator: "Accelerato
     report["warnings"] = [*report["corpus"]["warnings"], *report["tokenizer"]["warnings"], *found]
     write_json(folder.report, report)
     return report
-
-
-def _model_fingerprint(prepared: Prepared) -> Fingerprint:
-    assert prepared.record
-    return prepared.record.inputs | keys_of("training", prepared.record.resolved, exclude=MACHINE_KEYS)
 
 
 def _report_digest(prepared: Prepared, folder: RunFolder) -> str:

@@ -1,0 +1,92 @@
+"""The shipped recipes, launched as the README says."""
+
+import json
+import sys
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests import real_tokenizers
+from tests.hub_stand_in import Hub
+from tests.projects import ROOT, TRAIN, Project, finish, launcher, start, wandb_history, wandb_records
+from tests.tiny_models import SAMPLES, tiny_model
+
+TEXT = "ಮಳೆಗಾಲದಲ್ಲಿ ಸರ್ಕಾರ ರೈತರಿಗೆ ನೆರವು ನೀಡಿತು, the paper said."
+DOWNLOAD = """
+import sys, torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+ids = AutoTokenizer.from_pretrained(sys.argv[1])(sys.argv[2], return_tensors="pt").input_ids
+torch.save((ids, AutoModelForCausalLM.from_pretrained(sys.argv[1])(ids).logits.detach()), sys.argv[3])
+assert "adapt" not in sys.modules
+"""
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder = real_tokenizers.llama3(tmp_path_factory.mktemp("llama"))
+    ids = {"bos_token_id": 128_000, "eos_token_id": 128_001}
+    tiny_model(rows=128_256, hidden_size=16, max_position_embeddings=2048, **ids).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_kannada_recipe_trains_tracks_and_publishes(ranks, llama, tmp_path):
+    project = Project(ROOT / "recipes" / "kannada.yaml", tmp_path / "runs" / "kannada")
+    overrides = [
+        "model.base=stand-in/llama",
+        f"data.target=[{SAMPLES / 'kannada'}]",
+        f"data.replay=[{SAMPLES / 'english.txt'}]",
+        "training.stages.0.tokens=1k",
+        "training.stages.1.tokens=2k",
+        "hub.repo=me/Llama-Kannada",
+        "tracking.wandb=tests",
+    ]
+    with Hub() as hub:
+        hub.add_model("stand-in/llama", llama)
+        job = start(
+            *launcher(ranks),
+            TRAIN,
+            project.recipe,
+            *overrides,
+            env=hub.environment(tmp_path / "a"),
+            cwd=tmp_path,
+        )
+        table, progress = finish(job)
+        download = (sys.executable, "-c", DOWNLOAD, "me/Llama-Kannada", TEXT, tmp_path / "got.pt")
+        finish(start(*download, env=hub.environment(tmp_path / "b")))
+
+    assert table.count("held-out target") == 1
+    assert f"on {ranks} × CPU" in progress
+    assert "tokens/s" in progress
+    ids, logits = torch.load(tmp_path / "got.pt")
+    assert ids[0].tolist() == AutoTokenizer.from_pretrained(project.output / "model")(TEXT).input_ids
+    assert ids.shape[1] < len(AutoTokenizer.from_pretrained(llama)(TEXT).input_ids) / 2
+    assert torch.equal(logits, AutoModelForCausalLM.from_pretrained(project.output / "model")(ids).logits)
+
+    repository = hub.models["me/Llama-Kannada"]
+    assert repository.private
+    assert "base_model: stand-in/llama" in repository.files["README.md"].decode()
+    assert not any(str(tmp_path).encode() in content for content in repository.files.values())
+
+    (run,) = (record.run for record in wandb_records(project.output) if record.HasField("run"))
+    assert run.project == "tests"
+    updates = (u for record in wandb_records(project.output) for u in record.config.update)
+    assert {u.key: json.loads(u.value_json) for u in updates}["training"]["batch_tokens"] == 1024
+    history = wandb_history(project.output)
+    steps = [row for row in history if "train/loss" in row]
+    assert [(row["step"], row["train/loss"]) for row in steps] == project.losses()
+    assert steps[0].keys() >= {"train/lr", "train/grad_norm", "train/tokens_per_second"}
+    assert (
+        history[-1]["bits_per_byte/target/result"]
+        == project.report()["sets"]["target"]["result"]["bits_per_byte"]
+    )
+
+
+@pytest.mark.slow
+def test_the_quickstart_shortens_kannada_sixfold_and_keeps_english(tmp_path):
+    project = Project(ROOT / "recipes" / "quickstart.yaml", tmp_path / "runs" / "quickstart")
+    finish(start(*launcher(1), TRAIN, project.recipe, cwd=tmp_path))
+    target, replay = (project.report()["sets"][name] for name in ("target", "replay"))
+    assert target["base"]["tokens_per_word"] > 6 * target["result"]["tokens_per_word"]
+    assert replay["result"]["bits_per_byte"] < 1.03 * replay["base"]["bits_per_byte"]

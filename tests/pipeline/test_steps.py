@@ -1,0 +1,162 @@
+import json
+import shutil
+import sys
+
+import pytest
+from filelock import FileLock
+
+from adapt import tokenizer
+from adapt.training import store
+from tests.hub_stand_in import Hub
+from tests.projects import TRAIN, Project, adapt, finish, same_weights, start
+from tests.tiny_models import save_tokenizer
+
+STEP_FOLDERS = ("corpus", "tokenizer", "initial", "tokens", "model")
+
+
+def stamps(project):
+    present = (name for name in STEP_FOLDERS if (project.output / name).exists())
+    return {name: (project.output / name / ".step.json").stat().st_mtime_ns for name in present}
+
+
+def redone(project, *arguments):
+    before = stamps(project)
+    assert project.run(*arguments) == 0
+    return {name for name, stamp in stamps(project).items() if stamp != before.get(name)}
+
+
+def test_a_run_does_only_what_is_out_of_date(project):
+    assert redone(project, "--until", "corpus") == {"corpus"}
+    assert redone(project, "--until", "tokenizer") == {"tokenizer"}
+    assert redone(project, "--until", "embeddings") == {"initial", "tokens"}
+    assert redone(project, "--until", "embeddings", "training.stages.0.lr=0.5") == set()
+    assert redone(project, "--until", "embeddings", "tokenizer.new_tokens=99") == {
+        "tokenizer",
+        "initial",
+        "tokens",
+    }
+    with project.recipe.with_name("kannada.txt").open("a") as text:
+        text.write("ಮಳೆ ಬಂತು ಇಂದು\n")
+    assert redone(project, "tokenizer.new_tokens=99") == set(STEP_FOLDERS)
+    assert (
+        redone(project, "tokenizer.new_tokens=99", "training.micro_batch=1", "training.checkpoint_every=7")
+        == set()
+    )
+
+
+def test_a_half_written_step_is_never_used(project, finished, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "write_json", lambda *_: sys.exit(9))
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)  # A killed process tidies nothing.
+        with pytest.raises(SystemExit):
+            project.run()
+    assert any(project.output.glob(".tokens.partial/*.bin"))
+    assert project.run() == 0
+    assert project.losses() == finished.losses()
+
+
+def test_the_report_sets_base_beside_result(finished):
+    report = finished.report()
+    target, replay = report["sets"]["target"], report["sets"]["replay"]
+    assert report["format"] == 1
+    assert target["result"]["tokens_per_word"] < target["base"]["tokens_per_word"] / 3
+    assert target["result"]["bits_per_byte"] < target["base"]["bits_per_byte"]
+    assert replay["result"]["tokens_per_word"] == replay["base"]["tokens_per_word"]
+    assert report["training"]["mix"] == {"target.0": 30 * 31, "replay.0": 10 * 31}
+
+
+def test_a_result_that_is_worse_than_its_base_says_so(project):
+    assert project.run("training.stages.1.lr=1") == 0
+    assert any(
+        "more bits per byte than its base on held-out replay" in w for w in project.report()["warnings"]
+    )
+
+
+def test_a_finished_model_is_a_base_and_generates(finished, tmp_path, capsys):
+    second = Project.create(tmp_path, finished.output / "model")
+    assert second.run("tokenizer={method: keep}", "training.tokens=320", "data.replay=[]") == 0
+    assert "will forget" in capsys.readouterr().err
+    before, after = finished.report()["sets"]["target"]["result"], second.report()["sets"]["target"]["base"]
+    assert after["bits_per_byte"] == pytest.approx(before["bits_per_byte"])
+    assert adapt("generate", second.output, "ಮಳೆ ", "--max-new-tokens", "5") == 0
+    assert (written := capsys.readouterr().out).startswith("ಮಳೆ ")
+    assert len(written) > 6
+
+
+def test_a_model_learns_from_random_weights(project):
+    scratch = "model.scratch={model_type: gpt2, n_layer: 1, n_embd: 32, n_head: 2, n_positions: 64}"
+    assert project.run(scratch, "tokenizer={method: bpe, vocab_size: 400}", "training.tokens=8k") == 0
+    losses = [loss for _, loss in project.losses()]
+    assert sum(losses[-4:]) / 4 < losses[0] - 0.3
+    assert list(project.report()["sets"]["target"]) == ["result"]
+
+
+def test_a_tokenizer_alone_needs_neither_weights_nor_torch(tmp_path, capsys):
+    project = Project.create(tmp_path, save_tokenizer(tmp_path / "base"))
+    assert project.run() == 2
+    assert "holds no model" in capsys.readouterr().err
+    script = "import sys; from adapt.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    output, _ = finish(start(sys.executable, "-c", script, "run", project.recipe, "training.stages=[]"))
+    assert "tokens per word" in output
+    assert tokenizer.load(project.output / "tokenizer").size == 500
+
+
+def test_a_prepared_run_trains_with_no_hub(tmp_path, tiny_base, finished):
+    project = Project.create(tmp_path, "someone/tiny")
+    with Hub() as hub:
+        hub.add_model("someone/tiny", tiny_base)
+        env = hub.environment(tmp_path / "home")
+        finish(start(sys.executable, TRAIN, project.recipe, "--until", "embeddings", env=env))
+        hub.requests.clear()
+        finish(start(sys.executable, TRAIN, project.recipe, env=env))
+    assert hub.requests == []
+    assert same_weights(project.weights(), finished.weights())
+
+
+def test_a_second_job_is_refused(project, capsys):
+    project.output.mkdir()
+    with FileLock(project.output / ".job.lock"):
+        assert project.run() == 2
+    assert "Another job" in capsys.readouterr().err
+
+
+def test_a_folder_of_the_users_own_is_not_overwritten(project, capsys):
+    (project.output / "corpus").mkdir(parents=True)
+    (project.output / "corpus" / "mine.txt").write_text("my only copy")
+    assert project.run() == 2
+    assert "is no run folder" in capsys.readouterr().err
+    assert (project.output / "corpus" / "mine.txt").read_text() == "my only copy"
+
+
+def test_a_later_format_is_refused(project, capsys):
+    project.output.mkdir()
+    (project.output / "run.json").write_text(json.dumps({"format": 2}))
+    assert project.run() == 2
+    assert "Upgrade adapt" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("tokenizer.new_token=5", "Did you mean `new_tokens`"),
+        ("data.target=[absent.txt]", "absent.txt"),
+        ("data.target=[empty.txt]", "empty"),
+        ("model.base=./absent", "no folder"),
+    ],
+)
+def test_bad_input_exits_2_before_any_work(project, capsys, monkeypatch, override, cause):
+    monkeypatch.chdir(project.recipe.parent)
+    project.recipe.with_name("empty.txt").touch()
+    assert project.run(override) == 2
+    assert cause in capsys.readouterr().err
+    assert stamps(project) == {}
+
+
+def test_check_prints_the_plan_and_a_pilot_keeps_nothing(project, finished, capsys):
+    assert project.run("--pilot", command="check") == 0
+    output = capsys.readouterr().out
+    for expected in ("8 steps of 160 tokens", "930", "6,400", "memory per device", "Disk", "will take about"):
+        assert expected in output
+    assert project.checkpoints() == []
+    assert redone(project) == {"model"}
+    assert project.losses() == finished.losses()

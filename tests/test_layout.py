@@ -1,0 +1,33 @@
+import ast
+import importlib.metadata
+import sys
+
+from tests.projects import ROOT
+
+PACKAGE = ROOT / "adapt"
+# Each may import from those before it.
+LAYERS = [
+    *("errors", "files", "console", "scripts", "hub", "recipe"),
+    *("corpus", "tokenizer", "modeling", "embeddings", "training", "evaluation", "release"),
+    *("pipeline", "cli", "train", "__main__", "__init__"),
+]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [(prefix + alias.name).split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "adapt")
+
+
+def test_imports_point_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        own = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        assert [layer for layer in imported_layers(path) if LAYERS.index(layer) > own] == [], path
+
+
+def test_no_module_shadows_a_library():
+    """`accelerate launch adapt/train.py` puts the package's own folder first on the path."""
+    ours = {path.stem for path in PACKAGE.iterdir() if not path.name.startswith("__")}
+    assert not ours & {*sys.stdlib_module_names, *importlib.metadata.packages_distributions()}

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+
+from adapt import AdaptError
+from adapt.recipe.training import Stage, Training
+from adapt.training.plan import Circumstances, Plan, resolve
+
+GIVEN = Circumstances(epoch_tokens=40_000_000, context=8192, has_new_rows=True, from_scratch=False)
+
+
+@pytest.mark.parametrize(("tokens", "batch", "length"), [(50_000, 1024, 128), (10**9, 131_072, 2048)])
+def test_the_batch_grows_with_the_budget(tokens, batch, length):
+    resolved = resolve(Training(tokens=tokens), GIVEN)
+    assert (resolved.batch_tokens, resolved.sequence_length) == (batch, length)
+    assert sum(stage.tokens for stage in resolved.stages) == tokens
+    assert resolve(resolved, GIVEN) == resolved
+
+
+def test_epochs_count_passes_over_the_target_text():
+    assert resolve(Training(stages=[Stage(train="all", epochs=1.5)]), GIVEN).stages[0].tokens == 60_000_000
+
+
+def test_a_batch_that_the_user_chose_is_kept():
+    resolved = resolve(Training(batch_tokens=1000), GIVEN)
+    assert (resolved.batch_tokens, resolved.sequence_length) == (1000, 125)
+
+
+def test_the_models_context_bounds_the_length():
+    assert resolve(Training(), replace(GIVEN, context=512)).sequence_length == 512
+    with pytest.raises(AdaptError, match="reads 512 tokens at most"):
+        resolve(Training(sequence_length=1024), replace(GIVEN, context=512))
+
+
+def test_with_no_new_token_there_are_no_new_rows_to_train():
+    kept = replace(GIVEN, has_new_rows=False)
+    assert [stage.train for stage in resolve(Training(), kept).stages] == ["all"]
+    with pytest.raises(AdaptError, match="adds no token"):
+        resolve(Training(stages=[Stage(train="new_rows")]), kept)
+
+
+def test_each_stage_warms_up_and_decays():
+    stages = [Stage(train="all", tokens=1024 * 100)] * 2
+    second = Plan.of(resolve(Training(batch_tokens=1024, stages=stages), GIVEN)).stages[1]
+    shares = [second.rate_share(step) for step in second.steps]
+    assert shares[:5] == pytest.approx([0.2, 0.4, 0.6, 0.8, 1])
+    assert shares[5:] == sorted(shares[5:], reverse=True)
+    assert shares[-1] == pytest.approx(0.1, abs=1e-3)

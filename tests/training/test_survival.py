@@ -1,0 +1,138 @@
+import os
+import random
+import resource
+import signal
+import sys
+import time
+
+import pytest
+import torch
+
+from adapt.training.learner import Learner
+from tests.projects import TRAIN, Project, adapt, finish, same_weights, start, wandb_history, wandb_records
+
+
+@pytest.fixture
+def during_step(monkeypatch):
+    """Call `action(learner)` once, before the gradient of that step is found."""
+
+    def arrange(step, action):
+        find_gradient, calls = Learner.find_gradient, iter(range(1, 10**6))
+
+        def watched(learner, *arguments):
+            if next(calls) == step:
+                action(learner)
+            return find_gradient(learner, *arguments)
+
+        monkeypatch.setattr(Learner, "find_gradient", watched)
+
+    return arrange
+
+
+def crash(_):
+    raise SystemError
+
+
+def assert_same_run(project, finished):
+    assert project.losses() == finished.losses()
+    assert same_weights(project.weights(), finished.weights())
+
+
+@pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 5), (signal.SIGINT, 3)])
+def test_a_signal_saves_and_stops_and_the_same_command_resumes(project, finished, during_step, number, step):
+    during_step(step, lambda _: os.kill(os.getpid(), number))
+    assert project.run() == 128 + number
+    assert project.checkpoints()[-1] == step
+    assert project.run() == 0
+    assert_same_run(project, finished)
+
+
+def test_a_crash_rolls_the_log_back_and_stays_one_wandb_run(project, finished, during_step):
+    during_step(8, crash)
+    with pytest.raises(SystemError):
+        project.run("tracking.wandb=tests")
+    with (project.output / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 8, "lo')
+    assert project.run("tracking.wandb=tests") == 0
+    assert_same_run(project, finished)
+    assert len({record.run.run_id for record in wandb_records(project.output) if record.HasField("run")}) == 1
+    steps = [row["step"] for row in wandb_history(project.output) if "train/loss" in row]
+    assert sorted(steps) == [1, 2, 3, 4, 5, 6, 7, 7, 8]
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(
+    project, finished, during_step, capsys
+):
+    during_step(3, lambda learner: learner.packed.input_rows.new.data.fill_(torch.nan))
+    assert project.run() == 2
+    assert "not finite at step 3. The checkpoint of step 2 is whole" in capsys.readouterr().err
+    assert project.run() == 0
+    assert_same_run(project, finished)
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_checkpoint(project, finished, during_step, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    during_step(6, lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1])))
+    try:
+        assert project.run() == 2
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Cannot write the checkpoint of step 6 (File too large)" in capsys.readouterr().err
+    assert project.checkpoints()[-1] == 4
+    assert project.run() == 0
+    assert_same_run(project, finished)
+
+
+def test_running_out_of_memory_halves_the_micro_batch(project, finished, during_step):
+    def exhaust(_):
+        raise torch.OutOfMemoryError
+
+    during_step(5, exhaust)
+    assert project.run() == 0
+    assert dict(project.losses()) == pytest.approx(dict(finished.losses()), abs=1e-4)
+
+
+def test_the_last_few_checkpoints_are_kept_with_the_best(project, tmp_path):
+    # The rising rate wrecks the model, so the best lies early.
+    stages = "training.stages=[{train: all, tokens: 1600, lr: 3, warmup: 1}]"
+    assert project.run(stages, "training.checkpoint_every=1") == 0
+    best = min(project.metrics(), key=lambda figures: figures["held_out/target_bits_per_byte"])["step"]
+    assert best < 9
+    assert project.checkpoints() == [best, 9, 10]
+    assert adapt("export", project.output, "--to", tmp_path / "best", "--checkpoint", "best") == 0
+    assert not same_weights(project.weights(tmp_path / "best"), project.weights())
+
+
+@pytest.mark.slow
+def test_twenty_kills_change_nothing(tmp_path, tiny_base):
+    stages = ", ".join(
+        f"{{train: {train}, tokens: 3200}}" for train in ("new_rows", "lora", "all", "embeddings")
+    )
+    overrides = [f"training.stages=[{stages}]", "training.batch_tokens=128", "data.target.0.limit=6KB"]
+    unbroken, broken = (Project.create(tmp_path / name, tiny_base) for name in ("unbroken", "broken"))
+    assert unbroken.run(*overrides) == 0
+
+    log, chance, torn_saves = broken.output / "metrics.jsonl", random.Random(0), 0
+    # Some kills fall just after the ends of stages, at steps 25, 50 and 75.
+    for kill, step in enumerate(sorted([25, 50, 75, *chance.sample(range(1, 92), 17)])):
+        process = start(sys.executable, TRAIN, broken.recipe, *overrides)
+        before = log.stat().st_mtime_ns if log.exists() else 0
+
+        def is_due(before=before, step=step):
+            return log.exists() and log.stat().st_mtime_ns > before and log.read_text().count("\n") >= step
+
+        def is_saving():
+            return any(broken.output.glob("checkpoints/.step-*.partial"))
+
+        for condition in (is_due, is_saving) if kill % 2 else (is_due,):
+            while not condition() and process.poll() is None:
+                time.sleep(0.001)
+        time.sleep(chance.uniform(0, 0.004 if kill % 2 else 0.03))
+        process.kill()
+        finish(process, -signal.SIGKILL)
+        torn_saves += is_saving()
+
+    finish(start(sys.executable, TRAIN, broken.recipe, *overrides))
+    assert torn_saves
+    assert len(broken.losses()) == 100
+    assert_same_run(broken, unbroken)
