@@ -4,6 +4,7 @@ import regex
 
 _GRAPHEME = regex.compile(r"\X")
 _GRAPHEME_CONTEXT = 200
+_LONG_WORD = 100
 
 
 def boundary(text: bytes, position: int, reach: int) -> int:
@@ -27,7 +28,7 @@ def boundary(text: bytes, position: int, reach: int) -> int:
 
 def clip(text: bytes, size: int) -> bytes:
     """The start of `text`, in at most `size` bytes."""
-    return text[: boundary(text, size, reach=size // 4)].rstrip()
+    return text[: boundary(text, size, reach=max(size // 4, _LONG_WORD))].rstrip()
 
 
 def _continues_character(byte: int) -> bool:

@@ -80,8 +80,11 @@ def _sample(documents: list[bytes], limit: int) -> list[str]:
     longest = max(limit // _MIN_SAMPLE_DOCUMENTS, _MIN_CLIP_BYTES)
     while longest < limit and sum(min(len(document), longest) for document in documents) < limit:
         longest *= 2
-    sample, room = [], limit
+    sample: list[str] = []
+    room = limit
     for document in documents:
+        if sample and room < min(len(document), _MIN_CLIP_BYTES):
+            break
         if part := clip(document, min(longest, room)):
             sample.append(part.decode())
         if min(len(document), longest) >= room:
