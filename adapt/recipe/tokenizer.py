@@ -59,8 +59,8 @@ def _special_token(entry: Any) -> Any:
         role, token = None, entry
     if not isinstance(token, str) or len(token) < 2 or token.split() != [token]:
         raise ValueError(
-            f'expected a token in quotes, such as "[SEP]", or one with its role ({", ".join(_ROLES)}), such as '
-            f'eos: "[EOS]", not {entry!r}. A token has two characters or more, and no space'
+            f'expected a token without spaces, in quotes as in "[SEP]", or with its role as in eos: "[EOS]", '
+            f"not {entry!r}. The roles are {', '.join(_ROLES)}"
         )
     return {role: str(token)} if role else str(token)
 
@@ -120,9 +120,7 @@ class TokenizerSettings(Section):
             raise ValueError("`special_tokens` names a token or a role twice")
         for role in ("bos", "eos"):
             if role in self.template and role not in self.roles:
-                raise ValueError(
-                    f"`template: {self.template}` needs `{role}` in `special_tokens`. Add it, or set `template`"
-                )
+                raise ValueError(f"`template` needs `{role}` in `special_tokens`. Add it, or set another")
         if "unk" not in self.roles and (self.method == "unigram" or not self.byte_fallback):
             raise ValueError('`special_tokens` needs a token for unknown text here. Add unk: "<unk>"')
         return self

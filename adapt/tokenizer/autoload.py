@@ -2,11 +2,11 @@
 
 import json
 import shutil
-import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from tempfile import TemporaryDirectory
 
 from tokenizers import Tokenizer, models
@@ -17,36 +17,78 @@ from adapt.tokenizer import autoload_worker
 from adapt.tokenizer.folder import read_object, save, spec_path
 from adapt.tokenizer.text import read_backend
 
-# Digits, spaces and contractions are where rebuilt splitters differ.
+# Has `AutoTokenizer` load a folder and encode texts. See `autoload_worker.describe` for the answer.
+Autoload = Callable[[Path, list[str]], Json]
+
+# Digits, spaces and contractions are where splitters differ.
 PROBES = ("In 2024,  it's 1234567.89\n\n\tkm (approx.)", " naïve café 😀", "def f(x):\n    return x.y_z\n")
+
+
+@contextmanager
+def autoloader() -> Iterator[Autoload]:
+    """Unless transformers is imported already, it starts up in another process while this one works on."""
+    if "transformers" in sys.modules:
+        yield lambda folder, texts: _checked(autoload_worker.describe(str(folder), texts))
+        return
+    command = [sys.executable, "-P", autoload_worker.__file__]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True) as worker:
+
+        def autoload(folder: Path, texts: list[str]) -> Json:
+            assert worker.stdin and worker.stdout
+            print(json.dumps([str(folder), texts]), file=worker.stdin, flush=True)
+            if answer := worker.stdout.readline():
+                return _checked(json.loads(answer))
+            raise RuntimeError(f"{' '.join(command)} ended with status {worker.wait()}")
+
+        try:
+            yield autoload
+        finally:
+            worker.kill()
+
+
+def _checked(answer: Json) -> Json:
+    if "error" in answer:
+        raise AdaptError(
+            f"transformers cannot load the tokenizer. Check the base's configs. {answer['error']}"
+        )
+    return answer
 
 
 def verify(folder: Path, texts: Sequence[str]) -> None:
     """Prove that `AutoTokenizer` encodes and decodes as the folder's `tokenizer.json` does."""
-    written = read_backend(spec_path(folder))
-    specials = [token.content for token in written.get_added_tokens_decoder().values() if token.special]
-    texts = [*texts, *PROBES, "a ".join(specials)]
-    loaded = _ask_transformers(folder, texts)
+    with autoloader() as autoload:
+        written = read_backend(spec_path(folder))
+        texts = with_probes(texts, [token.content for token in written.get_added_tokens_decoder().values()])
+        require_agreement(written, texts, autoload(folder, texts))
+
+
+def with_probes(texts: Sequence[str], added_tokens: list[str]) -> list[str]:
+    return [*texts, *PROBES, "a ".join(added_tokens)]
+
+
+def require_agreement(written: Tokenizer, texts: list[str], loaded: Json) -> None:
+    as_text, written.encode_special_tokens = written.encode_special_tokens, False
     ids = [encoding.ids for encoding in written.encode_batch_fast(texts)]
-    expected = zip(ids, written.decode_batch(ids, skip_special_tokens=False), strict=True)
-    for text, ours, *theirs in zip(texts, expected, loaded["ids"], loaded["decoded"], strict=True):
-        if list(ours) != theirs:
-            model_type = read_object(folder / "config.json").get("model_type")
+    written.encode_special_tokens = as_text
+    ours = zip(ids, written.decode_batch(ids, skip_special_tokens=False), strict=True)
+    theirs = zip(loaded["ids"], loaded["decoded"], strict=True)
+    for text, expected, found in zip(texts, ours, theirs, strict=True):
+        if found != expected:
             raise AdaptError(
-                f"transformers loads this tokenizer as {loaded['class']} (model type: {model_type}), which "
-                f"treats {text[:40]!r} otherwise than tokenizer.json says. Choose a model of another type, "
-                "or extend a base of this type, whose splitting is then kept."
+                f"Beside this model's config.json, transformers loads the tokenizer as {loaded['class']}, "
+                f"which treats {text[:40]!r} otherwise than tokenizer.json says. Choose another model type, "
+                "or extend a base of this type."
             )
 
 
-def imposed_spec(base: Path, config: Json) -> Json | None:
+def imposed_spec(base: Path, config: Json, autoload: Autoload) -> Json | None:
     """An empty tokenizer as transformers rebuilds it for the base's model type, if it insists on doing so."""
-    if not (base / "config.json").is_file():
+    if not read_object(base / "config.json"):
         return None
     with beside_config_of(base) as folder:
         empty = json.loads(Tokenizer(models.BPE({"a": 0}, [])).to_str())
         save(folder, empty, {key: config[key] for key in ("add_prefix_space", "legacy") if key in config})
-        return _ask_transformers(folder, [])["rebuilt"]
+        return autoload(folder, [])["rebuilt"]
 
 
 @contextmanager
@@ -56,17 +98,3 @@ def beside_config_of(base: Path | None) -> Iterator[Path]:
         if base and (base / "config.json").is_file():
             shutil.copyfile(base / "config.json", Path(name, "config.json"))
         yield Path(name)
-
-
-def _ask_transformers(folder: Path, texts: list[str]) -> Json:
-    if "transformers" in sys.modules:
-        return autoload_worker.describe(str(folder), texts)
-    worker = subprocess.run(
-        [sys.executable, "-P", autoload_worker.__file__, str(folder)],
-        input=json.dumps(texts).encode(),
-        capture_output=True,
-    )
-    if worker.returncode:
-        reason = worker.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise AdaptError(f"transformers cannot load the tokenizer ({reason}). Check the base's config files.")
-    return json.loads(worker.stdout)

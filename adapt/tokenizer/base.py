@@ -8,7 +8,7 @@ from tokenizers import models
 
 from adapt.errors import AdaptError
 from adapt.files import Json
-from adapt.tokenizer.autoload import imposed_spec
+from adapt.tokenizer.autoload import Autoload, imposed_spec
 from adapt.tokenizer.folder import read_config, read_object
 from adapt.tokenizer.text import TextTokenizer, load
 
@@ -17,6 +17,7 @@ Merge = tuple[str, str]
 
 @dataclass(frozen=True)
 class Base:
+    folder: Path
     tokenizer: TextTokenizer
     spec: Json
     config: Json
@@ -24,22 +25,21 @@ class Base:
     """The model type, if transformers imposes that type's own splitting whatever the files say."""
 
 
-def read_base(folder: Path) -> Base:
+def read_base(folder: Path, autoload: Autoload) -> Base:
     tokenizer = load(folder)
     spec, config = json.loads(tokenizer.backend.to_str()), read_config(folder)
     config |= {
         f"{role}_token": tokenizer.backend.id_to_token(index) for role, index in tokenizer.roles.items()
     }
-    imposed = imposed_spec(folder, config)
+    imposed = imposed_spec(folder, config, autoload)
     if imposed is None:
-        return Base(tokenizer, spec, config, rebuilt_for=None)
+        return Base(folder, tokenizer, spec, config, rebuilt_for=None)
     # That splitting is what every user of such a model gets, so it is the one to build on.
     spec |= {part: imposed[part] for part in ("normalizer", "pre_tokenizer", "decoder")}
     if "ignore_merges" in imposed["model"]:
         spec["model"]["ignore_merges"] = imposed["model"]["ignore_merges"]
-    return Base(
-        TextTokenizer.from_spec(spec), spec, config, read_object(folder / "config.json")["model_type"]
-    )
+    model_type = read_object(folder / "config.json").get("model_type", "custom")
+    return Base(folder, TextTokenizer.from_spec(spec), spec, config, rebuilt_for=model_type)
 
 
 def require_extensible(tokenizer: TextTokenizer) -> None:
@@ -70,6 +70,7 @@ class Vocabulary:
         }
         self.base_size = max(self.ids.values()) + 1
         self.new: list[str] = []
+        self._merges: list[Merge] = list(map(tuple, base.spec["model"]["merges"]))
         self._first: dict[Merge, None] = {}
         self._last: dict[Merge, None] = {}
 
@@ -100,7 +101,11 @@ class Vocabulary:
         by_id = {index: token for token, index in self.ids.items()}
         return [by_id.get(index, "") for index in range(self.base_size + len(self.new))]
 
+    def merges(self) -> list[Merge]:
+        """In order of rank. Of a merge that stands twice, the earlier place counts."""
+        return list(dict.fromkeys([*self._first, *self._merges, *self._last]))
+
     def spec(self) -> Json:
-        # Of a merge that stands twice, the earlier place counts.
-        merges = dict.fromkeys([*self._first, *map(tuple, self._spec["model"]["merges"]), *self._last])
-        return self._spec | {"model": self._spec["model"] | {"vocab": dict(self.ids), "merges": list(merges)}}
+        return self._spec | {
+            "model": self._spec["model"] | {"vocab": dict(self.ids), "merges": self.merges()}
+        }

@@ -39,7 +39,7 @@ def train_bpe(settings: TokenizerSettings, sample: Sample) -> Outcome:
     min_frequency = settings.min_frequency or DEFAULT_MIN_FREQUENCY
     log.info("Training a BPE of %s with the %s pre-tokenizer.", f"{settings.vocab_size:,}", pre_tokenizer)
     passages = normalized_passages(settings, sample)
-    splitter = pre_tokenizers.Split(Regex(_WORDS[pre_tokenizer]), "isolated")
+    splitter: pre_tokenizers.PreTokenizer = pre_tokenizers.Split(Regex(_WORDS[pre_tokenizer]), "isolated")
     fallback = settings.byte_fallback and not settings.byte_level
     reserved = settings.special_texts + (BYTE_TOKENS if fallback else [])
     if settings.byte_level:

@@ -1,6 +1,7 @@
 """The tokenizer step: make the tokenizer by the recipe's method, save it, and prove what was saved."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from adapt.console import log
@@ -8,7 +9,7 @@ from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.recipe.tokenizer import TokenizerSettings
 from adapt.tokenizer.added import add_tokens
-from adapt.tokenizer.autoload import beside_config_of, verify
+from adapt.tokenizer.autoload import autoloader, beside_config_of, require_agreement, with_probes
 from adapt.tokenizer.base import Base, read_base, require_extensible
 from adapt.tokenizer.bpe import train_bpe
 from adapt.tokenizer.extend import extend
@@ -49,31 +50,28 @@ def build(
     folder: Path,
 ) -> Json:
     """Fill `folder` and return the summary. `held_out` is target text, and `other` should keep its ids."""
-    original = read_base(base) if base else None
-    if original:
-        _check(settings, original.tokenizer)
-        _check_model_type(settings, original)
-    if original and settings.method == "keep":
-        sample, outcome = None, Outcome(original.spec)
-    else:
-        sample = take_sample(documents(), settings.sample_size, seed)
-        outcome = _make(settings, original, sample, other)
+    with autoloader() as autoload:
+        original = read_base(base, autoload) if base else None
+        if original:
+            _check(settings, original.tokenizer)
+            _check_model_type(settings, original)
+        if original and settings.method == "keep":
+            sample, outcome = None, Outcome(original.spec)
+        else:
+            sample = take_sample(documents(), settings.sample_size, seed)
+            outcome = _make(settings, original, sample, other)
+        _save(folder, outcome, settings, original)
 
-    if base and original and settings.needs_base:
-        save(folder, outcome.spec, original.config)
-        copy_chat_templates(base, folder)
-    else:
-        save(folder, outcome.spec, _special_token_config(settings))
-    if outcome.sentencepiece:
-        (folder / SENTENCEPIECE).write_bytes(outcome.sentencepiece)
-    with beside_config_of(base) as trial:
-        copy_files(folder, trial)
-        verify(trial, [*held_out, *other])
+        texts = with_probes([*held_out, *other], [token["content"] for token in outcome.spec["added_tokens"]])
+        with beside_config_of(base) as trial, ThreadPoolExecutor(1) as background:
+            copy_files(folder, trial)
+            loaded = background.submit(autoload, trial, texts)
+            result, before = load(folder), original.tokenizer if original else None
+            figures = assess(result, before, held_out, other, extends=settings.needs_base)
+            require_agreement(result.backend, texts, loaded.result())
 
-    result, before = load(folder), original.tokenizer if original else None
-    summary = {"method": settings.method, **outcome.facts}
-    summary |= assess(result, before, held_out, other, extends=settings.needs_base)
-    summary["warnings"] = outcome.warnings + warnings_about(summary)
+    summary = {"method": settings.method, **outcome.facts, **figures}
+    summary["warnings"] = outcome.warnings + warnings_about(figures)
     if sample:
         summary["sample"] = _describe(sample)
         summary["warnings"] += _spelling_warnings(summary["sample"], result)
@@ -100,11 +98,17 @@ def _make(settings: TokenizerSettings, base: Base | None, sample: Sample, other:
     )
 
 
-def _special_token_config(settings: TokenizerSettings) -> Json:
-    config: Json = {f"{role}_token": token for role, token in settings.roles.items()}
-    if others := [token for token in settings.special_texts if token not in config.values()]:
-        config["additional_special_tokens"] = others
-    return config
+def _save(folder: Path, outcome: Outcome, settings: TokenizerSettings, base: Base | None) -> None:
+    if base and settings.needs_base:
+        config = base.config
+        copy_chat_templates(base.folder, folder)
+    else:
+        config = {f"{role}_token": token for role, token in settings.roles.items()}
+        if others := [token for token in settings.special_texts if token not in config.values()]:
+            config["additional_special_tokens"] = others
+    save(folder, outcome.spec, config)
+    if outcome.sentencepiece:
+        (folder / SENTENCEPIECE).write_bytes(outcome.sentencepiece)
 
 
 def _describe(sample: Sample) -> Json:

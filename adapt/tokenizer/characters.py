@@ -4,12 +4,12 @@ A byte-level base has tokens such as "the last byte of one character and the fir
 that rank after those can never repair the damage, so the merges that assemble a character rank first.
 """
 
-import os
+import re
 from collections import Counter
 
-from adapt.scripts import script_name, script_of
+from adapt.scripts import script_name
 from adapt.tokenizer.base import Vocabulary
-from adapt.tokenizer.targets import LATIN, Targets
+from adapt.tokenizer.targets import Targets
 
 # A rarer character does not justify a byte prefix that changes the ids of another script.
 _WORTH_A_SHARED_PREFIX = 1e-4
@@ -22,23 +22,21 @@ def add_characters(
 
     Returns the names of the other scripts whose ids change, since they share a new prefix.
     """
-    characters = [each for each, count in counts.most_common() if count >= min_count and targets.owns(each)]
+    token_of, total = vocabulary.spelling.token_of, counts.total()
+    frequent = (each for each, count in counts.most_common() if count >= min_count and targets.owns(each))
+    lacking = [each for each in frequent if token_of(each.encode()) not in vocabulary]
     if not vocabulary.spelling.byte_level:
-        for character in [each for each in characters if each not in vocabulary][:limit]:
+        for character in lacking[:limit]:
             vocabulary.add(character)
         return []
-    token_of, total = vocabulary.spelling.token_of, counts.total()
     assembled, affected = set(), set()
-    for character in characters:
+    for character in lacking:
         data = character.encode()
         prefixes = [data[:length] for length in range(2, len(data))]
-        missing = [part for part in (*prefixes, data) if token_of(part) not in vocabulary]
-        if not missing and (script_of(character) == LATIN or os.environ.get("LACK")):
-            continue
-        strangers = {script for part in missing if part != data for script in targets.strangers(part)}
-        if len(vocabulary.new) + len(missing) > limit:
-            continue
-        if strangers and counts[character] < _WORTH_A_SHARED_PREFIX * total:
+        missing = [prefix for prefix in prefixes if token_of(prefix) not in vocabulary]
+        strangers = {script for prefix in missing for script in targets.strangers(prefix)}
+        too_rare = strangers and counts[character] < _WORTH_A_SHARED_PREFIX * total
+        if too_rare or len(vocabulary.new) + len(missing) >= limit:
             continue
         for part in (*prefixes, data):
             if part in missing or targets.claims(part):
@@ -52,7 +50,10 @@ def add_characters(
 
 def _reconnect(vocabulary: Vocabulary, characters: set[str]) -> None:
     """Let the base's longer tokens form from whole characters, where they used to form from bytes."""
-    for token in vocabulary.tokens()[: vocabulary.base_size]:
-        if not characters.isdisjoint(vocabulary.spelling.bytes_of(token).decode(errors="ignore")):
-            for halves in vocabulary.halves(token):
-                vocabulary.merge_last(*halves)
+    if not characters:
+        return
+    spelt = (vocabulary.spelling.token_of(character.encode()) for character in characters)
+    holds_one = re.compile("|".join(map(re.escape, spelt))).search
+    for token in filter(holds_one, vocabulary.tokens()[: vocabulary.base_size]):
+        for halves in vocabulary.halves(token):
+            vocabulary.merge_last(*halves)

@@ -16,9 +16,10 @@ from adapt.tokenizer.autoload import PROBES
 from adapt.tokenizer.base import Base, Vocabulary
 from adapt.tokenizer.characters import add_characters
 from adapt.tokenizer.measuring import count_changed
-from adapt.tokenizer.merges import learn_merges, segment
+from adapt.tokenizer.merges import learn_merges
 from adapt.tokenizer.outcome import Outcome
 from adapt.tokenizer.sample import Sample, count_characters, count_words
+from adapt.tokenizer.segmenting import segment
 from adapt.tokenizer.spelling import BYTE_TOKEN
 from adapt.tokenizer.splitting import Splitter, learning_splitter, llama_cpp_splitters, script_splitter
 from adapt.tokenizer.targets import Targets, choose_targets
@@ -120,7 +121,7 @@ def _grow(
     spelling = vocabulary.spelling
     if not spelling.byte_level:
         splitter = learning_splitter(splitter, targets, spelling.space)
-    symbols, weights = segment(TextTokenizer.from_spec(splitter.applied_to(vocabulary.spec())).backend, words)
+    symbols, weights = segment(splitter.applied_to(vocabulary.spec()), words)
 
     def admits(left: str, right: str) -> bool:
         # An entry that exists already would set off the base's merges, behind the learner's back.

@@ -6,47 +6,14 @@ that. So a pair's count is an upper bound, which is checked when the pair comes 
 """
 
 import heapq
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 Ints = NDArray[np.int32]
 # Stands between words, and where a symbol has been merged into the one before it.
 GAP = -1
-
-_WORDS_PER_TEXT = 200
-_CHARACTERS_PER_BATCH = 500_000
-
-
-def segment(tokenizer: Tokenizer, words: Mapping[str, int]) -> tuple[Ints, Ints]:
-    """The ids of each distinct word, with a GAP at every cut, and beside each id the word's count."""
-    symbols, weights = [np.array([GAP], np.int32)], [np.zeros(1, np.int32)]
-    for batch in _batches(words):
-        encodings = tokenizer.encode_batch([text for text, _ in batch], add_special_tokens=False)
-        for encoding, (_, count) in zip(encodings, batch, strict=True):
-            cuts = np.flatnonzero(np.diff(encoding.word_ids, append=-1)) + 1
-            symbols.append(np.insert(np.array(encoding.ids, np.int32), cuts, GAP))
-            weights.append(np.full(len(symbols[-1]), count, np.int32))
-    return np.concatenate(symbols), np.concatenate(weights)
-
-
-def _batches(words: Mapping[str, int]) -> Iterator[list[tuple[str, int]]]:
-    """Words of equal count share a text, one to a line, which spares a call to the tokenizer for each."""
-    by_count = defaultdict(list)
-    for word, count in words.items():
-        by_count[count].append(word)
-    batch, size = [], 0
-    for count, group in by_count.items():
-        for start in range(0, len(group), _WORDS_PER_TEXT):
-            batch.append(("\n" + "\n".join(group[start : start + _WORDS_PER_TEXT]), count))
-            size += len(batch[-1][0])
-            if size > _CHARACTERS_PER_BATCH:
-                yield batch
-                batch, size = [], 0
-    yield batch
 
 
 class _Text:
@@ -74,7 +41,9 @@ class _Text:
         return ((-count, key >> 32, key & 0xFFFFFFFF, places[start:end]) for count, key, start, end in rows)
 
     def surviving(self, left: int, right: int, places: Ints) -> Ints:
-        return places[(self.symbols[places] == left) & (self.symbols[self.after[places]] == right)]
+        # This is the hot path, and `take` is twice as fast as indexing with 32-bit places.
+        places = places[self.symbols.take(places) == left]
+        return places[self.symbols.take(self.after.take(places)) == right]
 
     def without_overlaps(self, places: Ints) -> Ints:
         """In a run of one symbol, every other pair merges."""
@@ -84,25 +53,22 @@ class _Text:
 
     def merge(self, places: Ints, symbol: int) -> Ints:
         """Returns the places of the pairs that the new symbol is part of."""
-        absorbed = self.after[places]
-        following = self.after[absorbed]
+        absorbed = self.after.take(places)
+        following = self.after.take(absorbed)
         self.symbols[places], self.symbols[absorbed] = symbol, GAP
         self.after[places], self.before[following] = following, places
-        preceding = self.before[places]
-        touched = np.concatenate((preceding[self.symbols[preceding] != symbol], places))
-        touched.sort()
-        return touched
+        return np.concatenate((self.before.take(places), places))
 
 
 def learn_merges(
     symbols: Ints, weights: Ints, tokens: list[str], admits: Callable[[str, str], bool], min_count: int
 ) -> Iterator[tuple[str, str]]:
-    """Yield the most frequent admitted pair, again and again. Of equals, the pair with lower ids goes first.
+    """Yield the most frequent admitted pair, again and again. Of equals, older pairs go first.
 
     `symbols` starts and ends with a GAP, and `tokens` names its ids.
     """
     text, tokens = _Text(symbols, weights), list(tokens)
-    # Each symbol's pairs wait in a queue, of which only the head is on the heap.
+    # Pairs that came into being together wait in a queue, of which only the head is on the heap.
     heap: list[tuple[int, int, int, Ints, Iterator]] = []
 
     def enqueue(pairs: Iterator[tuple[int, int, int, Ints]]) -> None:
@@ -111,15 +77,20 @@ def learn_merges(
 
     enqueue(text.pairs(np.arange(len(symbols) - 1, dtype=np.int32), min_count))
     while heap:
-        bound, left, right, places, queue = heapq.heappop(heap)
-        enqueue(queue)
-        places = text.surviving(left, right, places)
-        merging = text.without_overlaps(places) if left == right else places
-        count = int(weights[merging].sum())
-        if count < -bound:
-            if count >= min_count:
+        # No new pair is more frequent than the merge that made it, so all of one count can go in a round.
+        level, touched = -heap[0][0], []
+        while heap and -heap[0][0] == level:
+            _, left, right, places, queue = heapq.heappop(heap)
+            enqueue(queue)
+            places = text.surviving(left, right, places)
+            merging = text.without_overlaps(places) if left == right else places
+            count = int(weights.take(merging).sum())
+            if count == level and admits(tokens[left], tokens[right]):
+                yield tokens[left], tokens[right]
+                touched.append(text.merge(merging, len(tokens)))
+                tokens.append(tokens[left] + tokens[right])
+            elif min_count <= count < level:
                 enqueue(iter([(-count, left, right, places)]))
-        elif admits(tokens[left], tokens[right]):
-            yield tokens[left], tokens[right]
-            tokens.append(tokens[left] + tokens[right])
-            enqueue(text.pairs(text.merge(merging, len(tokens) - 1), min_count))
+        if touched:
+            places = np.sort(np.concatenate(touched))
+            enqueue(text.pairs(places[np.diff(places, prepend=-1) > 0], min_count))

@@ -13,7 +13,7 @@ _TEXT_OR_STRAY_BYTE = re.compile("[^\udc80-\udcff]+|.")
 def base_pieces(base: Path, result: Path) -> list[list[int]]:
     """For each id of the result, the base's ids that spell it: one if it has the token, none if it cannot."""
     old, new = load(base), load(result)
-    old_ids, same_spelling = old.backend.get_vocab(), old.spelling == new.spelling
+    same_spelling = old.spelling == new.spelling
     # Where a token has two roles, the one that ends documents matters most.
     by_role = {
         new.roles[role]: old.roles.get(role) for role in ("unk", "pad", "bos", "eos") if role in new.roles
@@ -26,17 +26,17 @@ def base_pieces(base: Path, result: Path) -> list[list[int]]:
         special = index in new.added and new.added[index].special
         if token is None:
             return []
-        if old_ids.get(token) == index and (special or same_spelling):
+        if old.ids.get(token) == index and (special or same_spelling):
             return [index]
         if special or index in by_role:
-            return [found for found in (by_role.get(index), old_ids.get(token)) if found is not None][:1]
-        return _segment(old, old_ids, new.bytes_of(index))
+            return [found for found in (by_role.get(index), old.ids.get(token)) if found is not None][:1]
+        return _segment(old, new.bytes_of(index))
 
     return [pieces(index) for index in range(new.size)]
 
 
-def _segment(base: TextTokenizer, ids: dict[str, int], data: bytes) -> list[int]:
-    spelling, model = base.spelling, base.backend.model
+def _segment(base: TextTokenizer, data: bytes) -> list[int]:
+    ids, spelling, model = base.ids, base.spelling, base.backend.model
     if spelling.byte_level:
         token = spelling.token_of(data)
         if token in ids and ids[token] not in base.added:

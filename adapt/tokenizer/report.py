@@ -69,7 +69,7 @@ def count_unreachable(tokenizer: TextTokenizer, ids: range) -> int:
         return 0
 
     def encoded(index: int) -> list[int]:
-        token = tokenizer.backend.id_to_token(index)
+        token = tokenizer.backend.id_to_token(index) or ""
         if index in tokenizer.added:
             return tokenizer.backend.encode(token, add_special_tokens=False).ids
         return [piece.id for piece in model.tokenize(token)]
@@ -101,9 +101,7 @@ def _drift(base: TextTokenizer, result: TextTokenizer, texts: Sequence[str]) -> 
 
 
 def _require_no_harm(base: TextTokenizer, result: TextTokenizer, report: Json) -> None:
-    moved = sum(
-        base.backend.id_to_token(index) != result.backend.id_to_token(index) for index in range(base.size)
-    )
+    moved = sum(result.ids.get(token) != index for token, index in base.ids.items())
     lost = report["result"]["round_trips"]["lost"] - report["base"]["round_trips"]["lost"]
     if moved or lost > 0:
         raise AdaptError(

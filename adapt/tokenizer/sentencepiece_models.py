@@ -2,15 +2,16 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from adapt.errors import AdaptError
+from adapt.files import Json
 from adapt.tokenizer.spelling import METASPACE, Spelling
 
 NORMAL = ModelProto.SentencePiece.NORMAL
@@ -18,7 +19,7 @@ NORMAL = ModelProto.SentencePiece.NORMAL
 
 def train_sentencepiece(passages: Iterable[str], **options: Any) -> ModelProto:
     """Train with defaults that change no text, and that let a small corpus stop short of `vocab_size`."""
-    defaults = {
+    defaults: Json = {
         "normalization_rule_name": "identity",
         "remove_extra_whitespaces": False,
         "hard_vocab_limit": False,
@@ -67,11 +68,11 @@ class SentencePieceTokenizer:
     def unknown_id(self) -> int:
         return self.processor.unk_id()
 
-    def encode(self, texts: Any) -> list[list[int]]:
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self.processor.encode(list(texts))
 
-    def decode(self, rows: Any) -> list[str]:
-        return [self.processor.decode(row) for row in rows]
+    def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
+        return [self.processor.decode(list(row)) for row in rows]
 
     def normalize(self, text: str) -> str:
         return self.processor.decode_pieces([self.processor.normalize(text)]).replace(METASPACE, " ")

@@ -63,9 +63,13 @@ class TextTokenizer:
         return self.backend.get_added_tokens_decoder()
 
     @cached_property
+    def ids(self) -> dict[str, int]:
+        return self.backend.get_vocab()
+
+    @cached_property
     def size(self) -> int:
         """The highest id, plus one."""
-        return max(self.backend.get_vocab().values()) + 1
+        return max(self.ids.values()) + 1
 
     @cached_property
     def unknown_id(self) -> int | None:

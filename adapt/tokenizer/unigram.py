@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import regex
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from adapt.console import log
@@ -24,7 +23,7 @@ from adapt.tokenizer.scratch import (
     with_special_tokens,
     without_reserved,
 )
-from adapt.tokenizer.sentencepiece_models import NORMAL, train_sentencepiece
+from adapt.tokenizer.sentencepiece_models import NORMAL, ModelProto, train_sentencepiece
 from adapt.tokenizer.spelling import METASPACE
 
 _LONGEST_PIECE = 16

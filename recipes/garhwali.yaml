@@ -1,0 +1,16 @@
+# A unigram tokenizer for Garhwali in Devanagari, mixed with English. It loads with AutoTokenizer and,
+# as tokenizer.model, with sentencepiece.
+#
+#   adapt run recipes/garhwali.yaml 'data.target=[garhwali/, english/]' hub.repo=YOU/garhwali-tokenizer
+name: garhwali
+language: [gbm, eng]
+data:
+  target: [garhwali/, english/]  # your own text; English goes here too, so that it gets pieces
+tokenizer:
+  method: unigram
+  vocab_size: 128000  # a small corpus stops below this, and the run says so
+  byte_fallback: true
+  normalizer: nmt_nfkc  # lossy: the run counts the held-out texts that it changes
+  pre_tokenizer: script  # no piece mixes Devanagari with Latin letters or digits
+  max_piece_length: 20
+  special_tokens: [pad: <pad>, unk: <unk>, bos: <s>, eos: </s>]  # ids 0 to 3
