@@ -103,6 +103,8 @@ class Data(Section):
     """Text that the model should not forget. The filters below leave it alone."""
     replay_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """Of the training tokens."""
+    chat: Sources = ()
+    """Conversations, for a stage with `data: chat`."""
     eval: dict[str, Source] = Field(default_factory=dict)
     """Named sets to score, whose sentences are taken out of all other text."""
     normalize: Literal["none", "nfc"] = "none"

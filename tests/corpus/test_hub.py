@@ -23,6 +23,7 @@ configs:
 - {config_name: 20231101.en, data_files: [{split: train, path: 20231101.en/train-*}]}
 ---
 """
+CHAT = [{"role": "user", "content": "ಹೇಗಿದ್ದೀರಿ?"}, {"role": "assistant", "content": "ಚೆನ್ನಾಗಿದ್ದೇನೆ."}]
 KANNADA = sentences(600)
 ENGLISH_SHARDS = [sentences(600, ENGLISH, seed=seed) for seed in range(3)]
 
@@ -30,8 +31,8 @@ ENGLISH_SHARDS = [sentences(600, ENGLISH, seed=seed) for seed in range(3)]
 JOBS = """
 import json, pathlib, sys
 from adapt import AdaptError
-from adapt.corpus import identify, prepare
-from adapt.recipe.data import Data
+from adapt.corpus import identify, prepare, read_conversations
+from adapt.recipe.data import Data, Source
 outcomes = {}
 for name, keys in json.loads(sys.argv[1]).items():
     data, pins, folder = Data(**keys), {}, pathlib.Path(name)
@@ -41,6 +42,7 @@ for name, keys in json.loads(sys.argv[1]).items():
         prepare(data, languages=["kan"], seed=0, pins=pins, folder=folder)
     except AdaptError as error:
         outcomes[name] = {"error": str(error), "was_identified": name in outcomes}
+outcomes["chat"] = list(read_conversations(Source(dataset="team/chat"), {}))
 print(json.dumps(outcomes))
 """
 
@@ -99,6 +101,7 @@ def streamed(tmp_path_factory):
         }
         rows = "\n".join(json.dumps({"sentence": text}) for text in KANNADA[:30])
         hub.add_model("team/lines").files = {"train.jsonl": rows.encode()}
+        hub.add_model("team/chat").files = {"train.jsonl": json.dumps({"messages": CHAT}).encode()}
         hub.add_model("team/gated", read_status=403)
         command = [sys.executable, save(folder / "jobs.py", JOBS), json.dumps(jobs)]
         environment = {**os.environ, **hub.environment(folder / "home")}
@@ -144,6 +147,10 @@ def test_a_wrong_key_lists_the_candidates(streamed, job, cause):
 def test_a_dataset_out_of_reach_fails_the_first_check(streamed, job, cause):
     assert cause in streamed[2][job]["error"]
     assert not streamed[2][job]["was_identified"]
+
+
+def test_conversations_are_streamed_too(streamed):
+    assert streamed[2]["chat"] == [CHAT]
 
 
 def test_a_pinned_dataset_is_identified_without_the_hub_client(monkeypatch):

@@ -9,23 +9,7 @@ from adapt.cli import main
 from adapt.corpus import Corpus
 from tests.corpus.texts import RECIPES, save, sentences
 
-ASSAMESE = "মই অসমী\u09dfা ভাষা কওঁ আজি বৰষুণ দিছে নদীৰ পানী বা\u09ddিছে কিতাপ ঘৰলৈ".split()
-    "মই",
-    "অসমীয়া",
-    "ভাষা",
-    "কওঁ",
-    "আজি",
-    "বৰষুণ",
-    "দিছে",
-    "নদীৰ",
-    "পানী",
-    "বাঢ়িছে",
-    "ল'ৰাজনে",
-    "কিতাপ",
-    "পঢ়ে",
-    "ঘৰলৈ",
-    "যায়",
-]
+ASSAMESE = ["মই", "অসমী\u09dfা", "ভাষা", "কওঁ", "আজি", "বৰষুণ", "দিছে", "নদীৰ", "পানী", "বা\u09ddিছে"]
 KINYARWANDA = [
     "Abana bagiye ku ishuri mu gitondo kandi bize imibare n'Ikinyarwanda.",
     "Imvura yaguye ijoro ryose, ariko abahinzi bazindukiye mu mirima yabo.",

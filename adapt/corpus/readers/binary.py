@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from adapt.corpus.paths import File
-from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Rows, choose, too_long, undecodable
+from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Landmarks, Rows, choose, too_long, undecodable
 from adapt.corpus.readers.streams import unpacked
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
@@ -16,18 +16,26 @@ from adapt.recipe.data import Source
 ARROW_BATCH_ROWS = 256
 
 
-def read_sqlite(file: File, source: Source) -> Rows:
+def read_sqlite(file: File, source: Source, landmarks: Landmarks) -> Rows:
     number = 0
     try:
         with unpacked(file.path) as path, closing(_connect(path)) as database:
-            cursor = database.execute(_query(database, file, source))
+            cursor = database.execute(_query(database, file, source, landmarks))
+            names = [name for name, *_ in cursor.description]
             # Bytes, so that the source's `encoding` applies and a failure can name its row.
             database.text_factory = bytes
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_DOCUMENT_BYTES)
             while batch := cursor.fetchmany(source.batch_size):
-                for (value,) in batch:
+                for row in batch:
                     number += 1
-                    yield "row", number, value.decode(source.encoding) if isinstance(value, bytes) else value
+                    cells = [
+                        cell.decode(source.encoding) if isinstance(cell, bytes) else cell for cell in row
+                    ]
+                    yield (
+                        "row",
+                        number,
+                        cells[0] if landmarks is None else dict(zip(names, cells, strict=True)),
+                    )
     except UnicodeDecodeError as error:
         raise undecodable(f"{file.path}, row {number}", error, source.encoding) from error
     except sqlite3.DataError as error:
@@ -50,13 +58,15 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={frozen:d}", uri=True)
 
 
-def _query(database: sqlite3.Connection, file: File, source: Source) -> str:
+def _query(database: sqlite3.Connection, file: File, source: Source, landmarks: Landmarks) -> str:
     listed = database.execute(
         "SELECT name FROM sqlite_master WHERE (type = 'table' OR type = 'view' AND ?) "
         "AND name NOT GLOB 'sqlite_*'",
         [source.table is not None],
     )
     table = choose("table", source.table, (name for (name,) in listed), file.path)
+    if landmarks is not None:
+        return f"SELECT * FROM {_quoted(table)} NOT INDEXED"
     columns = database.execute(f"SELECT * FROM {_quoted(table)} LIMIT 0").description
     column = choose("column", source.column, (name for name, *_ in columns), f"{file.path}, table {table!r},")
     return f"SELECT {_quoted(column)} FROM {_quoted(table)} NOT INDEXED"
@@ -66,28 +76,31 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def read_parquet(file: File, source: Source) -> Rows:
+def read_parquet(file: File, source: Source, landmarks: Landmarks) -> Rows:
     from pyarrow.parquet import ParquetFile
 
     with _arrow_file(file) as stream:
         parquet = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         names = (name for name in parquet.schema_arrow.names if not name.startswith("__index_level_"))
-        column = choose("column", source.column, names, file.path)
-        yield from arrow_rows(
-            parquet.iter_batches(ARROW_BATCH_ROWS, columns=[column], use_threads=False), column
-        )
+        column = choose("column", source.column, names, file.path) if landmarks is None else None
+        batches = parquet.iter_batches(ARROW_BATCH_ROWS, columns=column and [column], use_threads=False)
+        yield from arrow_rows(batches, column)
 
 
-def read_arrow(file: File, source: Source) -> Rows:
+def read_arrow(file: File, source: Source, landmarks: Landmarks) -> Rows:
     from pyarrow.ipc import open_stream
 
     with _arrow_file(file) as stream:
         batches = open_stream(stream)
-        yield from arrow_rows(batches, choose("column", source.column, batches.schema.names, file.path))
+        column = (
+            choose("column", source.column, batches.schema.names, file.path) if landmarks is None else None
+        )
+        yield from arrow_rows(batches, column)
 
 
-def arrow_rows(batches: Iterable[Any], column: str) -> Rows:
-    values = (value for batch in batches for value in batch[column].to_pylist())
+def arrow_rows(batches: Iterable[Any], column: str | None) -> Rows:
+    """The values of one column, or else whole records."""
+    values = (value for batch in batches for value in (batch[column] if column else batch).to_pylist())
     return (("row", number, value) for number, value in enumerate(values, 1))
 
 

@@ -3,13 +3,22 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from adapt.corpus.paths import File
-from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Remark, Rows, choose, is_named, too_long
+from adapt.corpus.readers.rows import (
+    MAX_DOCUMENT_BYTES,
+    Fault,
+    Landmarks,
+    Remark,
+    Rows,
+    choose,
+    is_named,
+    too_long,
+)
 from adapt.corpus.readers.streams import read_lines
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
@@ -33,18 +42,34 @@ class _Header:
         return [cell for cell in self.cells if cell.strip()]
 
 
-def read_delimited(file: File, source: Source) -> Rows:
+def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
     head = list(islice(read_lines(file.path, source.encoding), _HEAD_LINES))
     if not any(map(str.strip, head)):
         return
-    header = _find_header(file, source, head)
-    column = header.cells.index(choose("column", source.column, header.cells, file.path))
+    header = _find_header(file, head, landmarks or ([source.column] if source.column else []))
+    wanted = [choose("column", source.column, header.cells, file.path)] if landmarks is None else header.names
+    columns = {name.strip(): header.cells.index(name) for name in wanted}
     if any(re.search(r"\w", line.removeprefix("sep=")) for line in head[: header.line - 1]):
         yield "line", header.line, Remark("this is the header, and the lines above it were skipped")
-    elif source.column is None and _likeness(header) == _SHORT and len(header.names) == 1:
+    elif not (source.column or landmarks) and _likeness(header) == _SHORT and len(header.names) == 1:
         yield "line", header.line, Remark("this was taken for the header; set `format: text` if it is none")
 
+    first_column, least_cells = min(columns.values()), max(len(header.names), max(columns.values()) + 1)
+    for line, row in _read_body(file, source, header):
+        if not isinstance(row, list):
+            yield "line", line, row
+        elif len(row) < least_cells or "".join(row[len(header.cells) :]).strip():
+            yield "line", line, Fault(f"{len(row)} cells under a header of {len(header.cells)}")
+        elif landmarks is None:
+            yield "line", line, row[first_column]
+        else:
+            yield "line", line, {name: row[index] for name, index in columns.items()}
+
+
+def _read_body(
+    file: File, source: Source, header: _Header
+) -> Iterator[tuple[int, list[str] | Fault | Remark]]:
     quoting = source.quoting
     if quoting is None:
         quoting = file.format == "csv" or header.is_quoted or _tsv_is_quoted(file, source, header)
@@ -58,17 +83,16 @@ def read_delimited(file: File, source: Source) -> Rows:
         except StopIteration:
             return
         except csv.Error as error:
-            yield "line", start, _quoting_fault(error, file, start, header.line + rows.line_num)
-            continue
-        if not "".join(row).strip() or row == header.cells:
-            continue
-        if len(row) < max(len(header.names), column + 1) or "".join(row[len(header.cells) :]).strip():
-            yield "line", start, Fault(f"{len(row)} cells under a header of {len(header.cells)}")
+            yield start, _quoting_fault(error, file, start, header.line + rows.line_num)
             continue
         if source.quoting is None and _swallows_rows(row, delimiter):
-            doubt = "a quoted cell holds what look like further rows; set `quoting` to false if they are"
-            yield "line", start, Remark(doubt)
-        yield "line", start, row[column]
+            yield (
+                start,
+                Remark("a quoted cell holds what look like further rows; if so, set `quoting: false`"),
+            )
+        # Files that were joined repeat their header.
+        if "".join(row).strip() and (row != header.cells or len(row) == 1):
+            yield start, row
 
 
 def _parser(lines: Iterable[str], delimiter: str, quoting: bool, strict: bool = True) -> Any:
@@ -97,16 +121,16 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
     return all(cells[index].count(" ") == row[index].count(" ") for cells in lines for index in others)
 
 
-def _find_header(file: File, source: Source, head: list[str]) -> _Header:
-    """The row that names the text column, under the delimiter that makes it widest; else the table's top."""
+def _find_header(file: File, head: list[str], names: Sequence[str]) -> _Header:
+    """The row that has one of `names`, under the delimiter that makes it widest; else the table's top."""
     delimiters = sorted(_DELIMITERS, key=lambda delimiter: (delimiter == "\t") != (file.format == "tsv"))
     readings = [_rows_of(head, delimiter) for delimiter in delimiters]
-    named = [row for rows in readings for row in rows if _is_header(row, rows, source.column)]
+    named = [row for rows in readings for row in rows if _is_header(row, rows, names)]
     if named:
         return max(named, key=lambda row: (len(row.names), len(row.cells), -row.line))
     tables = [table for rows in readings if (table := _table_in(rows))]
     top = max(tables, key=len)[0] if tables else readings[0][0]
-    if source.column or len(top.names) > 1:
+    if names or len(top.names) > 1:
         return top
     return _sole_header(file, readings[delimiters.index(top.delimiter)])
 
@@ -132,12 +156,12 @@ def _rows_of(head: list[str], delimiter: str) -> list[_Header]:
     return [row for row in rows if row.names] or [_Header(1, delimiter, [head[0]], False)]
 
 
-def _is_header(row: _Header, rows: list[_Header], column: str | None) -> bool:
-    if not any(is_named(cell, column) for cell in row.cells):
+def _is_header(row: _Header, rows: list[_Header], names: Sequence[str]) -> bool:
+    if not any(is_named(cell, name) for cell in row.cells for name in names or ["text"]):
         return False
     # Directly below a row as full as itself, `text` is a value, as in a column of content types.
     above = [other for other in rows if other.line == row.line - 1]
-    return column is not None or not above or len(above[0].names) < max(len(row.names), 2)
+    return bool(names) or not above or len(above[0].names) < max(len(row.names), 2)
 
 
 def _table_in(rows: list[_Header]) -> list[_Header]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adapt.corpus.readers.binary import ARROW_BATCH_ROWS, arrow_rows
-from adapt.corpus.readers.rows import Rows, choose
+from adapt.corpus.readers.rows import Landmarks, Rows, choose
 from adapt.errors import AdaptError
 from adapt.hub import explained
 from adapt.recipe.data import Source
@@ -31,7 +31,7 @@ def pinned_commit(source: Source, pins: dict[str, str]) -> str:
     return pins[key]
 
 
-def open_dataset(source: Source, pins: dict[str, str]) -> Rows:
+def open_dataset(source: Source, pins: dict[str, str], landmarks: Landmarks) -> Rows:
     """A wrong `config` or `split` is refused here and now; rows are downloaded as they are asked for."""
     commit = pinned_commit(source, pins)
     import datasets
@@ -44,16 +44,17 @@ def open_dataset(source: Source, pins: dict[str, str]) -> Rows:
             f"Set `split` to one of {[str(split) for split in splits]}."
         )
     dataset = splits[source.split]
-    if dataset.column_names:
+    if dataset.column_names and landmarks is None:
         dataset = dataset.select_columns(_column(source, dataset.column_names))
-    return _rows(dataset, source)
+    return _rows(dataset, source, landmarks)
 
 
-def _rows(dataset: Any, source: Source) -> Rows:
+def _rows(dataset: Any, source: Source, landmarks: Landmarks) -> Rows:
     with _explained(source):
         batches = iter(dataset.with_format("arrow").iter(ARROW_BATCH_ROWS))
         if (first := next(batches, None)) is not None:
-            yield from arrow_rows(chain([first], batches), _column(source, first.column_names))
+            column = _column(source, first.column_names) if landmarks is None else None
+            yield from arrow_rows(chain([first], batches), column)
 
 
 def _column(source: Source, names: list[str]) -> str:

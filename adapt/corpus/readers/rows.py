@@ -1,6 +1,6 @@
 """What readers yield, and the rules that they share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from adapt.errors import AdaptError
@@ -8,7 +8,11 @@ from adapt.errors import AdaptError
 MAX_DOCUMENT_BYTES = 64_000_000
 
 Rows = Iterator[tuple[str, int, object]]
-"""A unit ("line" or "row"), a number in that unit, and what is there: text, a `Fault`, a `Remark` or junk."""
+"""A unit ("line" or "row"), a number in that unit, and what is there: a value, a `Fault` or a `Remark`."""
+
+Landmarks = Sequence[str] | None
+"""None asks a reader for the text column alone. Column names ask for whole records, as dicts, and only
+help it to find a header."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@
 from itertools import chain
 
 from adapt.corpus.paths import File
-from adapt.corpus.readers.records import parse_line
-from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Rows, is_named, too_long
+from adapt.corpus.readers.json_files import parse_line
+from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Landmarks, Rows, is_named, too_long
 from adapt.corpus.readers.streams import read_lines
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
 
 
-def read_text(file: File, source: Source) -> Rows:
+def read_text(file: File, source: Source, landmarks: Landmarks) -> Rows:
+    if landmarks is not None:
+        raise AdaptError(f"{file.path} is plain text, which has no columns. Give a table, or set `format`.")
     lines = read_lines(file.path, source.encoding)
     first = next(lines, "")
     if source.format is None:

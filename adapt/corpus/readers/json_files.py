@@ -9,7 +9,7 @@ from typing import Any
 import ijson
 
 from adapt.corpus.paths import File
-from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Rows, choose, is_named, too_long
+from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Landmarks, Rows, choose, is_named, too_long
 from adapt.corpus.readers.streams import read_lines
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
@@ -19,9 +19,12 @@ _PIECE = 1_000_000
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def read_json(file: File, source: Source) -> Rows:
+def read_json(file: File, source: Source, landmarks: Landmarks) -> Rows:
     """Only the text field is looked at, so the others may change their type from row to row."""
-    records = _read_lines(file, source) if _has_lines(file, source) else _read_whole(file, source)
+    records = _read_lines(file, source) if _has_lines(file, source) else _read_whole(file, source, landmarks)
+    if landmarks is not None:
+        yield from records
+        return
     head = list(islice(records, _RECORDS_SEEN_FOR_FIELDS))
     fields = dict.fromkeys(field for *_, record in head if isinstance(record, dict) for field in record)
     column = choose("column", source.column, fields, file.path) if fields or source.column else "text"
@@ -57,11 +60,11 @@ def _read_lines(file: File, source: Source) -> Rows:
             yield "line", number, parse_line(line)
 
 
-def _read_whole(file: File, source: Source) -> Rows:
-    return (("row", number, record) for number, record in enumerate(_records(file, source), 1))
+def _read_whole(file: File, source: Source, landmarks: Landmarks) -> Rows:
+    return (("row", number, record) for number, record in enumerate(_records(file, source, landmarks), 1))
 
 
-def _records(file: File, source: Source) -> Iterator[object]:
+def _records(file: File, source: Source, landmarks: Landmarks) -> Iterator[object]:
     """The entries of the file's array, of a list or column within its object, or that object itself."""
 
     def items(prefix: str, make_parser: Callable[..., Any] = ijson.items_coro) -> Iterator[Any]:
@@ -75,6 +78,8 @@ def _records(file: File, source: Source) -> Iterator[object]:
     lists = [key for key, kind in kinds.items() if kind == "start_array"]
     if source.table:
         return items(choose("table", source.table, lists, file.path) + ".item")
+    if any(is_named(key, name) for key in kinds for name in landmarks or ()):
+        return items("")
     if text := next((key for key in kinds if is_named(key, source.column)), None):
         if kinds[text] == "start_map":  # pandas' default: each column maps row numbers to values.
             return ({text: value} for _, value in items(text, ijson.kvitems_coro))

@@ -1,0 +1,107 @@
+"""Conversations, from rows of messages or of an instruction and its response."""
+
+import re
+from collections.abc import Iterator
+
+from adapt.corpus.readers.json_files import parse_line
+from adapt.corpus.readers.rows import Fault
+from adapt.corpus.sources import Reading
+from adapt.corpus.tables import Record, respelt, size_of, within_limit
+from adapt.recipe.data import Source
+
+Conversation = list[dict[str, str]]
+
+_MESSAGES = ("messages", "conversations")
+_PROMPTS = ("instruction", "prompt", "inputs", "question", "input")
+_CONTEXTS = ("input", "context")
+_RESPONSES = ("response", "output", "completion", "targets", "answer")
+_ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+class _BadRow(Exception):
+    pass
+
+
+def read_conversations(source: Source, pins: dict[str, str]) -> Iterator[Conversation]:
+    """Each is a list of `{"role", "content"}` with at least one turn of the assistant."""
+    reading = Reading(source, pins)
+    yield from conversations_of(reading)
+    reading.warn()
+
+
+def conversations_of(reading: Reading) -> Iterator[Conversation]:
+    def size(conversation: Conversation) -> int:
+        return sum(size_of(turn["content"]) for turn in conversation)
+
+    return reading.judged(within_limit(_good_rows(reading), reading.source.limit, size))
+
+
+def _good_rows(reading: Reading) -> Iterator[Conversation]:
+    column = reading.source.column
+    names = ["system", *([column] if column else [*_MESSAGES, *_PROMPTS, *_CONTEXTS, *_RESPONSES])]
+    for name, _, rows in reading.parts(names):
+        for unit, number, row in rows:
+            place = f"{name}, {unit} {number}"
+            if not isinstance(row, dict):
+                reading.skip(
+                    place, Fault("not a record with named fields") if isinstance(row, str | list) else row
+                )
+                continue
+            try:
+                conversation = _conversation(respelt(row, names), column)
+            except _BadRow as fault:
+                reading.skip(place, Fault(str(fault)))
+                continue
+            reading.good_rows += 1
+            yield conversation
+
+
+def _conversation(record: Record, column: str | None) -> Conversation:
+    if key := _first_filled(record, (column,) if column else _MESSAGES):
+        turns = parse_line(text) if isinstance(text := record[key], str) else record[key]
+        if not isinstance(turns, list):
+            raise _BadRow(f"`{key}` is not a list of messages")
+    elif column:
+        raise _BadRow(f"no {column!r} among its columns {list(record)}")
+    else:
+        turns = _exchange(record)
+    conversation = list(map(_turn, turns))
+    if _first_filled(record, ("system",)) and all(turn["role"] != "system" for turn in conversation):
+        conversation.insert(0, _turn({"role": "system", "content": record["system"]}))
+    if all(turn["role"] != "assistant" for turn in conversation):
+        raise _BadRow("no turn of the assistant")
+    return conversation
+
+
+def _first_filled(record: Record, names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if record.get(name) is not None and str(record[name]).strip()), None)
+
+
+def _exchange(record: Record) -> list[object]:
+    prompt, response = _first_filled(record, _PROMPTS), _first_filled(record, _RESPONSES)
+    if not (prompt and response):
+        raise _BadRow(
+            f"needs `messages`, or `instruction` or `prompt` with a `response`, `output` or `completion`; "
+            f"it has text in {[name for name in record if _first_filled(record, (name,))]}"
+        )
+    asked, answered = record[prompt], record[response]
+    if isinstance(asked, list) and isinstance(answered, list):
+        return [*asked, *answered]
+    if isinstance(asked, str) and (context := _first_filled(record, _CONTEXTS)) not in (None, prompt):
+        asked = f"{asked.strip()}\n\n{record[str(context)]}"
+    return [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
+
+
+def _turn(message: object) -> dict[str, str]:
+    if not isinstance(message, dict):
+        raise _BadRow("a message is not a `role` with its `content`")
+    role = message.get("role", message.get("from"))
+    content = message.get("content", message.get("value"))
+    if str(role).lower() not in _ROLES:
+        raise _BadRow(f"the role {role!r:.40} is not system, user or assistant")
+    # A spreadsheet's export writes the answer 42 as a number.
+    text = str(content).strip(" \t\r\n") if type(content) in (str, int, float) else ""
+    if not text or _HALF_A_CHARACTER.search(text):
+        raise _BadRow(f"the {role} turn holds no valid text")
+    return {"role": _ROLES[str(role).lower()], "content": text}

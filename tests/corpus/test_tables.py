@@ -1,0 +1,141 @@
+"""Whole records for tasks, and conversations."""
+
+import csv
+import json
+import sqlite3
+from contextlib import closing
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from adapt import AdaptError
+from adapt.corpus import identify, identify_chat, read_conversations, read_records
+from adapt.recipe.data import Data, Source
+from tests.corpus.texts import save
+
+FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "db"]
+EXCHANGE = [
+    {"role": "user", "content": "ನೀರು ಎಂದರೇನು?\n\nIn English."},
+    {"role": "assistant", "content": "Water."},
+]
+
+
+def save_table(folder, suffix, records):
+    path = folder / f"a.{suffix}"
+    if suffix in ("jsonl", "json"):
+        return save(path, [*map(json.dumps, records)] if suffix == "jsonl" else json.dumps(records))
+    if suffix == "parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+        return path
+    rows = [[cell if isinstance(cell, str) else json.dumps(cell) for cell in row.values()] for row in records]
+    if suffix == "db":
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute(f"CREATE TABLE a ({', '.join(records[0])})")
+            database.executemany(f"INSERT INTO a VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        return path
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter="," if suffix == "csv" else "\t").writerows(
+            [["A title"], records[0], *rows]
+        )
+    return path
+
+
+def conversations(path, **keys):
+    return list(read_conversations(Source(path=path, **keys), {}))
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_records_come_whole_under_the_spelling_asked_for(tmp_path, suffix):
+    path = save_table(tmp_path, suffix, [{"Premise": "ಮಳೆ, ಗಾಳಿ", "label": "007", "note": "NA"}] * 2)
+    rows = list(read_records(Source(path=path), {}, ["premise", "label"]))
+    assert [record for _, record in rows] == [{"premise": "ಮಳೆ, ಗಾಳಿ", "label": "007", "note": "NA"}] * 2
+    assert rows[1][0] in (f"a.{suffix}, row 2", f"a.{suffix}, line 2", f"a.{suffix}, line 4")
+    with pytest.raises(AdaptError, match=r"no column 'answer'.*'Premise', 'label', 'note'"):
+        list(read_records(Source(path=path), {}, ["label", "answer"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "message"),
+    [
+        ("a.csv", ["a,b", "1,2", "1,2,3"], r"a\.csv, line 3: 3 cells"),
+        ("a.jsonl", ['{"a": 1}', "oops"], r"a\.jsonl, line 2: not valid JSON"),
+        ("a.csv", ["a,b"], "is empty"),
+        ("a.txt", ["words"], "has no columns"),
+    ],
+)
+def test_one_bad_record_is_an_error(tmp_path, name, lines, message):
+    with pytest.raises(AdaptError, match=message):
+        list(read_records(Source(path=save(tmp_path / name, lines)), {}, ["a"]))
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": "1", "Messages": EXCHANGE},
+        {"instruction": "ನೀರು ಎಂದರೇನು?", "input": "In English.", "output": "Water."},
+    ],
+    ids=["messages", "instruction"],
+)
+def test_conversations_are_read_from_any_table(tmp_path, suffix, record):
+    assert conversations(save_table(tmp_path, suffix, [record] * 3)) == [EXCHANGE] * 3
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": EXCHANGE[0]["content"], "completion": "Water."},
+        {"prompt": EXCHANGE[:1], "completion": EXCHANGE[1:]},
+        {"instruction": EXCHANGE[0]["content"], "input": "", "response": "Water.", "system": None},
+        {"input": EXCHANGE[0]["content"], "output": "Water."},
+        {
+            "conversations": [
+                {"from": "human", "value": EXCHANGE[0]["content"]},
+                {"from": "gpt", "value": "Water."},
+            ]
+        },
+    ],
+)
+def test_the_common_layouts_give_the_same_conversation(tmp_path, record):
+    assert conversations(save(tmp_path / "a.json", json.dumps(record))) == [EXCHANGE]
+
+
+def test_column_names_the_messages_and_limit_keeps_conversations_whole(tmp_path):
+    path = save_table(tmp_path, "jsonl", [{"dialogue": EXCHANGE, "system": "Be brief."}] * 9)
+    with pytest.raises(
+        AdaptError, match=r"(?s)most rows are bad.*needs `messages`.*\['dialogue', 'system'\]"
+    ):
+        conversations(path)
+    expected = [{"role": "system", "content": "Be brief."}, *EXCHANGE]
+    assert conversations(path, column="dialogue", limit=100) == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("messages", "reason"),
+    [
+        (EXCHANGE[:1], "no turn of the assistant"),
+        ([{"role": "tool", "content": "x"}], "the role 'tool'"),
+        ([{"role": "assistant", "content": None}], "the assistant turn holds no valid text"),
+        ("hello", "`messages` is not a list"),
+    ],
+)
+def test_a_bad_conversation_is_counted_and_located(tmp_path, caplog, messages, reason):
+    path = save_table(tmp_path, "jsonl", [{"messages": turns} for turns in (EXCHANGE, messages, EXCHANGE)])
+    assert conversations(path) == [EXCHANGE] * 2
+    assert f"bad rows skipped: 1. The first: a.jsonl, line 2: {reason}" in caplog.text
+
+
+def test_chat_has_an_identity_apart_from_the_corpus(tmp_path):
+    target, chat = (
+        str(save(tmp_path / "a.txt", "text")),
+        save_table(tmp_path, "jsonl", [{"messages": EXCHANGE}]),
+    )
+    data = Data(target=target, chat=str(chat))
+    assert identify(data, {}) == identify(Data(target=target), {})
+    before = identify_chat(data, {})
+    save_table(tmp_path, "jsonl", [{"messages": EXCHANGE}] * 2)
+    assert identify_chat(data, {}) != before
+    save_table(tmp_path, "jsonl", [{"text": "no conversation"}])
+    with pytest.raises(AdaptError, match="needs `messages`"):
+        identify_chat(data, {})
