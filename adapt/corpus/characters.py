@@ -5,14 +5,17 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
+from fontTools.unicodedata import Scripts
 from numpy.typing import NDArray
 
 from adapt.files import Json
 from adapt.scripts import script_of
 
-_SLICE = 1 << 18
+_SLICE = 1 << 16
+_OWN, _OTHER = 1, 2
 # No character past these planes has a canonical decomposition into two.
 _DECOMPOSING_PLANES = 0x20000
 
@@ -25,12 +28,12 @@ def _code_points(text: str, overlap: int = 0) -> Iterator[NDArray[np.intp]]:
 
 
 def count_characters(text: str) -> Counter[str]:
-    characters: Counter[str] = Counter()
+    counts = np.zeros(0, np.int64)
     for codes in _code_points(text):
-        counts = np.bincount(codes)
-        present = np.flatnonzero(counts)
-        characters.update(dict(zip(map(chr, present.tolist()), counts[present].tolist(), strict=True)))
-    return characters
+        earlier, counts = counts, np.bincount(codes, minlength=len(counts))
+        counts[: len(earlier)] += earlier
+    present = np.flatnonzero(counts)
+    return Counter(dict(zip(map(chr, present.tolist()), counts[present].tolist(), strict=True)))
 
 
 def count_words(text: bytes) -> int:
@@ -39,21 +42,27 @@ def count_words(text: bytes) -> int:
     return int(np.count_nonzero(gaps[:-1] > gaps[1:]))
 
 
+@cache
+def _letter_kinds(scripts: frozenset[str]) -> NDArray[np.uint8]:
+    """By code point: a letter of these scripts, a letter of another, or neither."""
+    table = np.zeros(sys.maxunicode + 1, np.uint8)
+    for start, end in pairwise(Scripts.RANGES):
+        if script := script_of(chr(start)):
+            table[start:end] = _OWN if script in scripts else _OTHER
+    return table
+
+
 def script_shares(texts: Sequence[str], scripts: Collection[str]) -> NDArray[np.float64]:
     """The share of each text's letters that are in `scripts`, or NaN if it has no letters."""
     if not texts:
         return np.empty(0)
-    joined = "\n".join(texts) + "\n"
-    own, other = 1, 2
-    table = np.zeros(sys.maxunicode + 1, np.uint8)
-    for character in count_characters(joined):
-        if script := script_of(character):
-            table[ord(character)] = own if script in scripts else other
-    kinds = np.concatenate([table.take(codes) for codes in _code_points(joined)])
-    starts = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
-    inside, outside = (np.add.reduceat(kinds == kind, starts, dtype=np.int32) for kind in (own, other))
+    table = _letter_kinds(frozenset(scripts))
+    kinds = np.concatenate([table.take(codes) for codes in _code_points("\n".join(texts) + "\n")])
+    lengths = np.fromiter(map(len, texts), np.intp) + 1
+    starts = lengths.cumsum() - lengths
+    own, other = (np.add.reduceat(kinds == kind, starts, dtype=np.int32) for kind in (_OWN, _OTHER))
     with np.errstate(invalid="ignore"):
-        return inside / (inside + outside)
+        return own / (own + other)
 
 
 @cache

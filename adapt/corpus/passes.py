@@ -60,16 +60,19 @@ def survey(shard: Shard, *, nfc: bool, scripts: Collection[str], with_lines: boo
     """Describe the text as it came, normalise it if asked, and hash it."""
     documents = shard.load()
     excerpts = _EXCERPTS if shard.number else _EXCERPTS_OF_FIRST_SHARD
-    tally = Tally(read=Census.of(documents), suspect_bytes=suspect_bytes(documents, scripts, excerpts))
-    tally.split_letters = count_split_letters(b"\n".join(documents).decode())
+    text = b"\n".join(documents).decode()
+    tally = Tally(
+        read=Census.of(documents, text),
+        split_letters=count_split_letters(text),
+        suspect_bytes=suspect_bytes(documents, scripts, excerpts),
+    )
     if nfc:
         normalized = [unicodedata.normalize("NFC", document.decode()).encode() for document in documents]
         tally.normalized_documents = sum(map(bytes.__ne__, documents, normalized))
         shard.save(documents := normalized)
-    lines = [distinct_lines(document) for document in documents] if with_lines else []
-    line_hashes = hash_texts(line for group in lines for line in group)
-    line_counts = np.array([len(group) for group in lines], np.uint32)
-    return Surveyed(shard, tally, hash_texts(documents, seed), line_hashes, line_counts)
+    return Surveyed(
+        shard, tally, hash_texts(documents, seed), *distinct_lines(documents if with_lines else [])
+    )
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,11 @@ def clean(job: tuple[Shard, Mask], *, cleaning: Cleaning) -> tuple[Tally, Hashes
 
     for index in np.flatnonzero(duplicates).tolist():
         reduce(index, "duplicate")
-    for index, rest, removed in remove_lines(documents, cleaning.banned_lines):
-        reduce(index, cleaning.reason_for_ban, rest, removed[0])
+    for index, rest, line in remove_lines(documents, cleaning.banned_lines):
+        reduce(index, cleaning.reason_for_ban, rest, line)
     if cleaning.eval_text:
-        for index, document in enumerate(documents):
-            rest, removed = cleaning.eval_text.remove_from(document)
-            if removed:
-                reduce(index, "in_eval_set", rest, removed[0])
+        for index, rest, sentence in cleaning.eval_text.remove_from(documents):
+            reduce(index, "in_eval_set", rest, sentence)
     if cleaning.filters:
         left = list(compress(range(len(documents)), documents))
         objections = cleaning.filters.objections([documents[index].decode() for index in left])
@@ -117,10 +118,12 @@ def divide(
     shard, sides, in_target = job
     tally = Tally()
     train, held_out = [], []
-    for document, side, known in zip(shard.load(), sides.tolist(), in_target.tolist(), strict=True):
-        if side == Side.TRAIN:
-            train.append(document)
-        elif side == Side.HELD_OUT:
+    documents, start = shard.load(), 0
+    # Most documents are trained on, so they are taken in runs.
+    for index in np.flatnonzero(sides != Side.TRAIN).tolist():
+        train += documents[start:index]
+        document, side, start = documents[index], int(sides[index]), index + 1
+        if side == Side.HELD_OUT:
             held_out.append(document)
         elif side == Side.PASSAGES:
             stretches, passages = cut_passages(document, seed)
@@ -130,7 +133,8 @@ def divide(
             train.append(document)
             held_out.append(document)
         elif document:
-            tally.lose("in_target" if known else "duplicate", document)
+            tally.lose("in_target" if in_target[index] else "duplicate", document)
+    train += documents[start:]
     corpus.write_train(role, shard.source, shard.number, train)
     shard.path.unlink()
     tally.train, tally.held_out = Census.of(train), Census.of(held_out)

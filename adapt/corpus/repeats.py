@@ -1,6 +1,7 @@
 """Repeated documents and lines, found through 64-bit hashes so that the text stays on disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ _BUCKETS = 16
 
 
 def hash_texts(texts: Iterable[bytes], seed: int = 0) -> Hashes:
-    return np.array([xxh3_64_intdigest(text, seed) for text in texts], np.uint64)
+    return np.fromiter(map(xxh3_64_intdigest, texts, repeat(seed)), np.uint64)
 
 
 def _buckets(hashes: Hashes) -> Iterator[Mask]:
@@ -46,23 +47,33 @@ def contained(hashes: Hashes, sorted_hashes: Hashes) -> Mask:
     return sorted_hashes.take(np.searchsorted(sorted_hashes, hashes), mode="clip") == hashes
 
 
-def distinct_lines(document: bytes) -> set[bytes]:
-    """A document of one line has none: its repeats are duplicates, of which one is kept."""
-    return set(map(bytes.strip, document.split(b"\n"))) if b"\n" in document else set()
+def distinct_lines(documents: Sequence[bytes]) -> tuple[Hashes, NDArray[np.uint32]]:
+    """The hashes of each document's lines, and how many of them belong to each.
+
+    A document of one line has none: its repeats are duplicates, of which one is kept.
+    """
+    lines = [
+        set(map(xxh3_64_intdigest, map(bytes.strip, document.split(b"\n")))) if b"\n" in document else ()
+        for document in documents
+    ]
+    return np.fromiter(chain.from_iterable(lines), np.uint64), np.fromiter(map(len, lines), np.uint32)
 
 
-def remove_lines(documents: Sequence[bytes], banned: Hashes) -> Iterator[tuple[int, bytes, list[bytes]]]:
-    """For each document that holds banned lines: its index, what is left, and those lines.
+def remove_lines(documents: Sequence[bytes], banned: Hashes) -> Iterator[tuple[int, bytes, bytes]]:
+    """For each document that holds banned lines: its index, what is left, and the first such line.
 
     Lines without a letter stay, since they are layout: blanks, rules and brackets.
     """
     if not len(banned):
         return
-    lines = list(set(map(bytes.strip, b"\n".join(documents).split(b"\n"))))
-    found = {lines[index] for index in np.flatnonzero(contained(hash_texts(lines), banned))}
-    found = set(filter(has_letters, found))
-    for index, document in enumerate(documents if found else ()):
-        lines = document.split(b"\n")
-        if removed := [line for line in lines if line.strip() in found]:
-            rest = b"\n".join(line for line in lines if line.strip() not in found).strip()
-            yield index, rest if has_letters(rest) else b"", removed
+    lines = [document.split(b"\n") for document in documents]
+    starts = np.cumsum([0, *map(len, lines)])
+    hits = np.flatnonzero(contained(hash_texts(map(bytes.strip, chain.from_iterable(lines))), banned))
+    owners = np.searchsorted(starts, hits, side="right") - 1
+    removed: dict[int, set[int]] = {}
+    for index, number in zip(owners.tolist(), (hits - starts[owners]).tolist(), strict=True):
+        if has_letters(lines[index][number]):
+            removed.setdefault(index, set()).add(number)
+    for index, numbers in removed.items():
+        rest = b"\n".join([line for number, line in enumerate(lines[index]) if number not in numbers]).strip()
+        yield index, rest if has_letters(rest) else b"", lines[index][min(numbers)]

@@ -20,10 +20,11 @@ class Census:
     characters: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, documents: Sequence[bytes]) -> "Census":
+    def of(cls, documents: Sequence[bytes], decoded: str | None = None) -> "Census":
+        """`decoded` is the documents as one text, if the caller has that already."""
         joined = b"\n".join(documents)
         amounts = Counter(documents=len(documents), bytes=sum(map(len, documents)), words=count_words(joined))
-        return cls(amounts, count_characters(joined.decode()))
+        return cls(amounts, count_characters(decoded or joined.decode()))
 
     def add(self, other: "Census") -> None:
         self.amounts.update(other.amounts)
