@@ -62,7 +62,8 @@ def extend(settings: TokenizerSettings, base: Base, sample: Sample, other: Seque
 
     if affected:
         warnings.append(
-            f"Text in {' or '.join(affected)} script shares a new byte prefix, and changes its ids."
+            f"A new byte prefix also starts some characters of other scripts ({', '.join(affected)}), "
+            "so text with those characters changes its ids."
         )
     if not new or len(new) < (settings.new_tokens or 0):
         warnings.append(

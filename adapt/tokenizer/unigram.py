@@ -24,7 +24,7 @@ from adapt.tokenizer.scratch import (
     without_reserved,
 )
 from adapt.tokenizer.sentencepiece_models import NORMAL, ModelProto, train_sentencepiece
-from adapt.tokenizer.spelling import METASPACE
+from adapt.tokenizer.spelling import BYTE_TOKENS, METASPACE
 
 _LONGEST_PIECE = 16
 # Scores are multiples of 1/64, whose sums are exact: the two libraries round otherwise, and break ties apart.
@@ -64,6 +64,8 @@ def _special_token_options(settings: TokenizerSettings) -> Json:
     texts, roles = settings.special_texts, settings.roles
     options: Json = {f"{role}_id": texts.index(roles[role]) if role in roles else -1 for role in ROLES}
     options |= {f"{role}_piece": token for role, token in roles.items()}
+    # With a piece for each of their characters, names in the text can always be spelt out.
+    options["required_chars"] = "".join(sorted({*"".join(texts + BYTE_TOKENS * settings.byte_fallback)}))
     # These take the lowest ids that are free.
     return options | {"control_symbols": [text for text in texts if text not in roles.values()]}
 
