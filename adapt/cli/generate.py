@@ -1,12 +1,15 @@
 """Continue a prompt, to see what a model writes."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from adapt.errors import AdaptError
 
+MODEL_HELP = "a Hub id, a model's folder or a run folder"
+
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a Hub id, a model's folder or a run folder")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("prompt", metavar="PROMPT")
     parser.add_argument("--max-new-tokens", type=int, default=64, metavar="N", help="default: %(default)s")
     parser.add_argument(
@@ -16,24 +19,23 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    from pathlib import Path
+    if options.max_new_tokens < 1 or not options.temperature >= 0:
+        raise AdaptError("--max-new-tokens must be positive, and --temperature cannot be negative.")
+    folder = locate_model(options.model)
 
+    from adapt.evaluation.writing import generate
+
+    sampling = {"tokens": options.max_new_tokens, "temperature": options.temperature, "seed": options.seed}
+    print(generate(folder, options.prompt, **sampling))
+
+
+def locate_model(name: str) -> Path:
     from adapt.hub import fetch_model
     from adapt.pipeline.folder import RunFolder
 
-    if options.max_new_tokens < 1 or not options.temperature >= 0:
-        raise AdaptError("--max-new-tokens must be positive, and --temperature cannot be negative.")
-    run = RunFolder(Path(options.model))
-    folder = fetch_model(str(run.model.absolute()) if run.manifest.exists() else options.model, weights=True)
-
-    from adapt.evaluation.models import generate
-
-    print(
-        generate(
-            folder,
-            options.prompt,
-            tokens=options.max_new_tokens,
-            temperature=options.temperature,
-            seed=options.seed,
-        )
-    )
+    run = RunFolder(Path(name).expanduser().absolute())
+    if not run.manifest.exists():
+        return fetch_model(name, weights=True)
+    if not run.model.exists():
+        raise AdaptError(f"The run in {name} has no model yet. Finish it, or `adapt export` a checkpoint.")
+    return run.model

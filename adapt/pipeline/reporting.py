@@ -1,72 +1,111 @@
 """The evaluation step: the report that sets the result beside its base."""
 
-import json
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
-
-import xxhash
 
 from adapt import corpus
 from adapt.console import log
-from adapt.evaluation.report import FORMAT, compare_tokenizers, verdicts
+from adapt.evaluation.cache import digest
+from adapt.evaluation.report import FORMAT, compare_tokenizers
+from adapt.evaluation.tasks import Exam, load_exam
+from adapt.evaluation.verdicts import verdicts
 from adapt.files import Json, read_json, write_json
+from adapt.hub import identify_model
 from adapt.pipeline.folder import RunFolder, step_record
 from adapt.pipeline.preparation import Prepared
+from adapt.recipe import Recipe
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
 
 
+def check_tasks(recipe: Recipe, pins: dict[str, str]) -> None:
+    """Refuse a faulty task now, not after training. Hub datasets get their commits in `pins`."""
+    if _exams(recipe, pins) and not recipe.trains:
+        log.warning("The recipe ends at the tokenizer, so `evaluation.tasks` are not run.")
+
+
 def report_is_current(prepared: Prepared, folder: RunFolder) -> bool:
-    return folder.report.exists() and read_json(folder.report)["fingerprint"] == _report_digest(
+    return folder.report.exists() and read_json(folder.report)["fingerprint"] == _fingerprint(
         prepared, folder
     )
 
 
 def write_report(prepared: Prepared, folder: RunFolder, accelerator: "Accelerator | None") -> Json:
-    recipe, splits = prepared.recipe, corpus.Corpus(folder.corpus)
-    limit = recipe.evaluation.held_out_limit
-    texts = {"target": splits.held_out("target", limit), "replay": splits.held_out("replay", limit)}
-    texts |= {f"eval/{name}": documents for name, documents in splits.eval_sets().items()}
-    texts = {name: documents for name, documents in texts.items() if documents}
-    sides = {"base": prepared.base} if prepared.base else {}
-    sides["result"] = folder.model if prepared.record else folder.tokenizer
-
+    recipe = prepared.recipe
     report: Json = {
         "format": FORMAT,
-        "fingerprint": _report_digest(prepared, folder),
+        "fingerprint": _fingerprint(prepared, folder),
         "name": recipe.name,
         "language": recipe.language,
         "base": recipe.base,
-        "sets": compare_tokenizers(sides, texts),
-        "corpus": step_record(folder.corpus)["summary"]["statistics"],
-        "tokenizer": step_record(folder.tokenizer)["summary"],
     }
+    steps = {"tokenizer": folder.tokenizer}
     if prepared.record and accelerator:
-        from adapt.evaluation.models import score_model, scoring_length
-        from adapt.training.fitting import Machine
-
-        accelerator.free_memory()
-        machine = Machine.of(accelerator)
-        length = scoring_length(
-            folder.model, recipe.training.sequence_length or 0, pretrained=bool(prepared.base)
-        )
-        for side, model in sides.items():
-            for name, score in score_model(
-                model, texts, length, machine.device, machine.precision, side
-            ).items():
-                report["sets"][name][side]["bits_per_byte"] = score
-        report["embeddings"] = step_record(folder.initial)["summary"]
-        report["training"] = step_record(folder.model)["summary"]
-    found = verdicts(report["sets"])
+        report |= _compare_models(prepared, folder, accelerator)
+        steps |= {"embeddings": folder.initial, "training": folder.model}
+    else:
+        report["sets"] = compare_tokenizers(_sides(prepared, folder.tokenizer), _texts(recipe, folder))
+    report["corpus"] = step_record(folder.corpus)["summary"]["statistics"]
+    report |= {name: step_record(step)["summary"] for name, step in steps.items()}
+    found = verdicts(report)
     for warning in found:
         log.warning("%s", warning)
-    report["warnings"] = [*report["corpus"]["warnings"], *report["tokenizer"]["warnings"], *found]
+    earlier = [warning for step in ("corpus", *steps) for warning in report[step].get("warnings", ())]
+    report["warnings"] = earlier + found
     write_json(folder.report, report)
     return report
 
 
-def _report_digest(prepared: Prepared, folder: RunFolder) -> str:
+def _compare_models(prepared: Prepared, folder: RunFolder, accelerator: "Accelerator") -> Json:
+    from adapt.evaluation.comparison import Contender, Trial, compare_models
+    from adapt.evaluation.models import Setting, scoring_length
+    from adapt.training.fitting import Machine
+
+    accelerator.free_memory()
+    recipe, pins, machine = prepared.recipe, folder.read_pins(), Machine.of(accelerator)
+    window = scoring_length(folder.model, recipe.training.sequence_length or 0, pretrained=bool(recipe.base))
+    caches = {}
+    if recipe.base:
+        # The base is the dear side, with a token for each byte, and outlasts any change of training.
+        identity = (identify_model(recipe.base, pins, weights=weights) for weights in (False, True))
+        caches["base"] = _cache(recipe) / digest(*identity)
+    contenders = {
+        side: Contender(model, window, caches.get(side))
+        for side, model in _sides(prepared, folder.model).items()
+    }
+    trial = Trial(_texts(recipe, folder), _exams(recipe, pins), recipe.evaluation.samples)
+    return compare_models(contenders, trial, Setting(machine.device, machine.precision, recipe.seed))
+
+
+def _sides(prepared: Prepared, result: Path) -> dict[str, Path]:
+    return {"base": prepared.base, "result": result} if prepared.base else {"result": result}
+
+
+def _texts(recipe: Recipe, folder: RunFolder) -> dict[str, list[str]]:
+    splits, limit = corpus.Corpus(folder.corpus), recipe.evaluation.held_out_limit
+    texts = {"target": splits.held_out("target", limit), "replay": splits.held_out("replay", limit)}
+    texts |= {f"eval/{name}": documents for name, documents in splits.eval_sets().items()}
+    return {name: documents for name, documents in texts.items() if documents}
+
+
+def _exams(recipe: Recipe, pins: dict[str, str]) -> list[Exam]:
+    return [load_exam(task, recipe.seed, pins, _cache(recipe)) for task in recipe.evaluation.tasks]
+
+
+def _cache(recipe: Recipe) -> Path:
+    return recipe.folder / ".evaluation"
+
+
+def _fingerprint(prepared: Prepared, folder: RunFolder) -> str:
+    """Tasks count by their examples, so that a changed file redoes the report and a moved one does not."""
+    recipe = prepared.recipe
     steps = (folder.corpus, folder.model if prepared.record else folder.tokenizer)
-    inputs = [step_record(step)["fingerprint"] for step in steps]
-    inputs += [prepared.recipe.name, prepared.recipe.evaluation.chosen()]
-    return xxhash.xxh3_128_hexdigest(json.dumps(inputs, sort_keys=True).encode())
+    exams = _exams(recipe, folder.read_pins()) if prepared.record else []
+    return digest(
+        *(step_record(step)["fingerprint"] for step in steps),
+        recipe.name,
+        recipe.evaluation.chosen(exclude={"tasks"}),
+        *map(asdict, exams),
+    )

@@ -1,0 +1,70 @@
+"""Show models side by side: bits per byte, tasks and generation."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from adapt.cli.generate import MODEL_HELP, locate_model
+from adapt.errors import AdaptError
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "models", nargs="+", metavar="MODEL", help=f"{MODEL_HELP}; the others are compared with the first"
+    )
+    parser.add_argument(
+        "--text",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="documents to score, one on each line; may be repeated, and samples start from the first",
+    )
+    parser.add_argument(
+        "--recipe", type=Path, help="run its `evaluation.tasks`, with its seed, samples and precision"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as in a run's report.json")
+
+
+def execute(options: Namespace) -> None:
+    from adapt.corpus import read_documents
+    from adapt.evaluation.report import FORMAT, comparison_tables, print_tables
+    from adapt.evaluation.tasks import load_exam
+    from adapt.recipe import load_recipe
+    from adapt.recipe.data import Source
+    from adapt.recipe.evaluation import Evaluation
+
+    recipe = load_recipe(options.recipe) if options.recipe else None
+    settings, seed = (recipe.evaluation, recipe.seed) if recipe else (Evaluation(), 0)
+    if not (options.text or settings.tasks):
+        raise AdaptError(
+            "There is nothing to measure. Give --text FILE, or a --recipe with `evaluation.tasks`."
+        )
+    if twice := next((name for name in options.models if options.models.count(name) > 1), None):
+        raise AdaptError(f"{twice} is named twice. Give each model once.")
+    texts = {name: list(read_documents(Source(path=Path(name).expanduser()))) for name in options.text}
+    exams = [load_exam(task, seed, pins={}) for task in settings.tasks]
+    folders = {name: locate_model(name) for name in options.models}
+
+    from adapt.evaluation.comparison import Contender, Trial, compare_models
+    from adapt.evaluation.models import Setting
+
+    contenders = {name: Contender(folder, _window(folder)) for name, folder in folders.items()}
+    setting = Setting.choose(recipe.training.precision if recipe else "auto", seed)
+    comparison = compare_models(contenders, Trial(texts, exams, settings.samples), setting)
+    if options.json:
+        print(json.dumps({"format": FORMAT, **comparison}, indent=2, ensure_ascii=False))
+    else:
+        print_tables(comparison_tables(comparison), comparison)
+
+
+def _window(model: Path) -> int:
+    """A run's model reads as much at a time as it did for the run's report."""
+    from adapt.evaluation.models import scoring_length
+    from adapt.pipeline.folder import RunFolder
+    from adapt.pipeline.record import Record
+
+    run = RunFolder(model.absolute().parent)
+    if model.name == run.model.name and (record := Record.read(run)):
+        trained = record.resolved.sequence_length or 0
+        return scoring_length(model, trained, pretrained="model.base" in record.inputs)
+    return scoring_length(model, 0, pretrained=True)
