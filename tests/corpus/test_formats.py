@@ -125,6 +125,18 @@ def test_two_stray_csv_quotes_that_make_a_valid_cell_are_reported(tmp_path, capl
     assert "a.csv, line 2: a quoted cell holds what look like further rows" in caplog.text
 
 
+def test_a_cell_of_two_lines_with_a_comma_is_no_cause_for_a_warning(tmp_path, caplog):
+    assert read(save(tmp_path / "a.csv", ["id,text", '1,"Who is it?', 'Me, Ravi."'])) == [
+        "Who is it?\nMe, Ravi."
+    ]
+    assert not caplog.text
+
+
+def test_a_sheet_of_empty_cells_is_empty(tmp_path):
+    with pytest.raises(AdaptError, match="is empty"):
+        read(save(tmp_path / "a.csv", [",,", ",,"]))
+
+
 def test_a_row_with_an_unquoted_comma_is_bad_and_not_cut_short(tmp_path, caplog):
     assert read(save(tmp_path / "a.csv", ["id,text", "1,one", "2,two, more", "3,three"])) == ["one", "three"]
     assert "a.csv, line 3: 3 cells under a header of 2" in caplog.text

@@ -45,7 +45,7 @@ class _Header:
 def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
     head = list(islice(read_lines(file.path, source.encoding), _HEAD_LINES))
-    if not any(map(str.strip, head)):
+    if not re.search(rf'[^\s"{_DELIMITERS}]', "".join(head)):
         return
     header = _find_header(file, head, landmarks or ([source.column] if source.column else []))
     wanted = [choose("column", source.column, header.cells, file.path)] if landmarks is None else header.names
@@ -118,7 +118,11 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
     if len(lines) == 1 or len(row) == 1 or any(len(cells) != len(row) for cells in lines):
         return False
     others = [index for index, cell in enumerate(row) if "\n" not in cell]
-    return all(cells[index].count(" ") == row[index].count(" ") for cells in lines for index in others)
+    return all(_shape(cells[index]) == _shape(row[index]) for cells in lines for index in others)
+
+
+def _shape(cell: str) -> tuple[int, bool, bool]:
+    return cell.count(" "), cell.isdigit(), cell.isascii()
 
 
 def _find_header(file: File, head: list[str], names: Sequence[str]) -> _Header:
@@ -153,7 +157,7 @@ def _rows_of(head: list[str], delimiter: str) -> list[_Header]:
         _Header(number, delimiter, next(_parser([line], delimiter, True, strict=False), []), line[:1] == '"')
         for number, line in enumerate(head, 1)
     )
-    return [row for row in rows if row.names] or [_Header(1, delimiter, [head[0]], False)]
+    return [row for row in rows if row.names]
 
 
 def _is_header(row: _Header, rows: list[_Header], names: Sequence[str]) -> bool:
