@@ -61,7 +61,7 @@ def fetch_model(name: str, *, weights: bool, pins: dict[str, str] | None = None)
         from huggingface_hub import snapshot_download
 
         pins = {} if pins is None else pins
-        patterns = [*_TOKENIZER_FILES, *NOTICE_FILES, *(_WEIGHT_FILES if weights else ())]
+        patterns = ["README.md", *_TOKENIZER_FILES, *NOTICE_FILES, *(_WEIGHT_FILES if weights else ())]
         with explained(f"The model {name}"):
             folder = Path(
                 snapshot_download(name, revision=pins.get(f"model:{name}"), allow_patterns=patterns)

@@ -2,6 +2,7 @@
 # The sample text is model-written, and no speaker has checked it.
 name: quickstart
 language: kan
+seed: 4  # holds out about a twentieth of both samples
 
 model:
   base: HuggingFaceTB/SmolLM2-135M

@@ -5,16 +5,19 @@ import errno
 import sys
 from collections.abc import Sequence
 
-from adapt.cli import check, compare, export, generate, run, tokenizers
+from adapt.cli import check, compare, evaluate, export, generate, new, push, run, tokenizers
 from adapt.errors import AdaptError, Stopped
 
 _COMMANDS = {
     "run": run,
     "check": check,
+    "new": new,
     "tokenizers": tokenizers,
     "compare": compare,
+    "evaluate": evaluate,
     "generate": generate,
     "export": export,
+    "push": push,
 }
 _MENDABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 

@@ -4,6 +4,7 @@ import torch
 from transformers import PreTrainedModel
 
 from adapt.errors import AdaptError
+from adapt.modeling.attention import choose_attention
 from adapt.modeling.packed import PackedModel
 
 _LENGTH = 8
@@ -20,6 +21,7 @@ def check_conformance(model: PreTrainedModel) -> None:
     own = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
 
     packed = PackedModel(model)
+    choose_attention(packed.body, inputs.device, "fp32", 2 * _LENGTH)
     positions = torch.arange(_LENGTH).repeat(1, 2)
     _, losses = packed(inputs.reshape(1, -1), positions, targets.reshape(1, -1))
     packed.restore()

@@ -31,11 +31,12 @@ class RunFolder:
         self.metrics = root / "metrics.jsonl"
         self.model = root / "model"
         self.report = root / "report.json"
+        self.page = root / "report.html"
 
     @property
     def _trained(self) -> tuple[Path, ...]:
         # The record goes last: while it stands, what has not yet moved is still guarded by it.
-        return self.report, self.model, self.checkpoints, self.metrics, self.training
+        return self.page, self.report, self.model, self.checkpoints, self.metrics, self.training
 
     def create(self) -> None:
         """Make the folder, unless steps would overwrite what no run wrote."""

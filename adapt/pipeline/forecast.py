@@ -31,13 +31,13 @@ def print_plan(job: Job, accelerator: Accelerator, folder: RunFolder) -> None:
     )
     print()
     print_table(
-        ("stage", "trained parameters", "micro-batch", "activation checkpointing", "memory per device"),
+        ("stage", "trained parameters", "micro-batch", "memory saving", "memory per device"),
         (
             (
                 f"{stage.number} {stage.settings.train}",
                 f"{fit.footprint.trained:,}",
                 str(fit.micro_batch),
-                "on" if fit.recompute else "off",
+                "low_memory" if fit.low_memory else "activation_checkpointing" if fit.recompute else "none",
                 _size(fit.memory),
             )
             for stage, fit in zip(job.plan.stages, fits, strict=True)

@@ -16,6 +16,7 @@ from adapt.pipeline.fingerprints import EVAL_KEY, WEIGHTS_KEY, Fingerprints, dif
 from adapt.pipeline.folder import RunFolder, ensure
 from adapt.pipeline.record import Record, new_run_id, refuse_changes
 from adapt.recipe import Recipe, dump_recipe
+from adapt.release.licence import flag_conflicts
 from adapt.release.upload import check_repository
 from adapt.training.plan import Circumstances, resolve
 from adapt.training.store import Role, open_store, write_store
@@ -81,7 +82,9 @@ def _check_access(recipe: Recipe, pins: dict[str, str], until: str, *, weights: 
         tokenizer.check_base(recipe.tokenizer, fetch_model(recipe.base, weights=False, pins=pins))
     if recipe.hub.repo and reaches(until, "release"):
         check_repository(recipe.hub)
-    return fetch_model(recipe.base, weights=weights, pins=pins) if recipe.base else None
+    base = fetch_model(recipe.base, weights=weights, pins=pins) if recipe.base else None
+    flag_conflicts(recipe, base)
+    return base
 
 
 def _write_corpus(recipe: Recipe, pins: dict[str, str], draft: Path) -> Json:

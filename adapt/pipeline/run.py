@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from adapt.console import log
-from adapt.evaluation.report import headline_figures, print_report
+from adapt.evaluation.report import print_report
 from adapt.files import read_json
 from adapt.pipeline import reaches
 from adapt.pipeline.folder import RunFolder
@@ -16,6 +16,7 @@ from adapt.pipeline.preparation import Prepared, prepare
 from adapt.pipeline.publishing import release
 from adapt.pipeline.record import new_run_id
 from adapt.pipeline.reporting import report_is_current, write_report
+from adapt.pipeline.showing import log_report, write_page
 from adapt.recipe import Recipe
 from adapt.training.tracking import Dashboard, open_dashboard
 
@@ -30,6 +31,7 @@ def run(recipe: Recipe, *, until: str = "release", restart: bool = False) -> Non
             _train_and_evaluate(prepared, folder, until)
         if is_leader() and reaches(until, "evaluation"):
             print_report(read_json(folder.report))
+            write_page(prepared, folder)
         if is_leader() and reaches(until, "release"):
             release(prepared, folder)
 
@@ -53,7 +55,8 @@ def _train_and_evaluate(prepared: Prepared, folder: RunFolder, until: str) -> No
             if is_leader():
                 write_model(prepared, folder, job)
         if evaluates:
-            dashboard.log_results(headline_figures(write_report(prepared, folder, accelerator)))
+            write_report(prepared, folder, accelerator)
+            log_report(prepared, folder, dashboard)
 
 
 @contextmanager

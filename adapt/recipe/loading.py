@@ -1,6 +1,7 @@
 """From a YAML file and `key=value` overrides to a checked recipe."""
 
 import difflib
+import re
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -71,7 +72,9 @@ def dump_recipe(recipe: Recipe) -> str:
 
 def _parse(text: str, folder: Path, name: str) -> Any:
     try:
-        return _anchored(yaml.load(text, _TextLoader), folder)
+        # Text copied from a web page has no-break spaces where YAML needs plain ones.
+        spaced = re.sub(r"(?m)^[ \xa0]+|[:,-]\xa0+", lambda found: found[0].replace("\xa0", " "), text)
+        return _anchored(yaml.load(spaced, _TextLoader), folder)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise AdaptError(

@@ -63,6 +63,8 @@ class Training(Section):
     """Sequences per forward pass on one device."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     activation_checkpointing: Annotated[bool | None, BeforeValidator(_auto_is_unset)] = None
+    low_memory: Annotated[bool | None, BeforeValidator(_auto_is_unset)] = None
+    """Activation checkpointing, and the optimiser's moments in 16 bits."""
     compile: Annotated[bool | None, BeforeValidator(_auto_is_unset)] = None
     checkpoint_every: Count = 200
     keep_checkpoints: Count = 2
@@ -89,6 +91,7 @@ MACHINE_KEYS = {
     "micro_batch",
     "precision",
     "activation_checkpointing",
+    "low_memory",
     "compile",
     "checkpoint_every",
     "keep_checkpoints",

@@ -17,6 +17,7 @@ from torch.distributed import checkpoint as sharded
 from adapt.errors import AdaptError
 from adapt.files import draft_of, promote, write_json
 from adapt.training.checkpoint_list import STATE_FILE, Checkpoint, checkpoint_path
+from adapt.training.optimizer import optimizer_state
 from adapt.training.stages import trained_parameters
 
 warnings.filterwarnings("ignore", "torch.distributed is disabled", module="torch.distributed.checkpoint")
@@ -66,13 +67,7 @@ def _tensors(model: nn.Module, optimizer: torch.optim.Optimizer | None) -> dict[
     for name, parameter in trained_parameters(model).items():
         tensors[name] = parameter.detach()
         if optimizer is not None:
-            state = optimizer.state[parameter]
-            if not state:  # AdamW makes these at its first step, too late to load into.
-                state["step"] = torch.zeros((), device=parameter.device)
-                state["exp_avg"], state["exp_avg_sq"] = (
-                    torch.zeros_like(parameter),
-                    torch.zeros_like(parameter),
-                )
+            state = optimizer_state(optimizer, parameter)
             tensors |= {f"{name}:{key}": value for key, value in state.items()}
     return tensors
 

@@ -11,8 +11,8 @@ import torch
 from accelerate import Accelerator
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig
-from transformers.utils import is_flash_attn_2_available
 
+from adapt.modeling.attention import choose_attention
 from adapt.modeling.hardware import DTYPES, memory_available
 from adapt.modeling.packed import PackedModel
 from adapt.recipe.training import Training
@@ -48,6 +48,7 @@ class Machine:
 class Fit:
     micro_batch: int
     recompute: bool
+    low_memory: bool
     compile: bool
     memory: int
     """The expected peak on one device, in bytes."""
@@ -62,7 +63,7 @@ def fit_stage(
     asked: Training,
     machine: Machine,
 ) -> Fit:
-    """The largest useful micro-batch that fits, with activation checkpointing only if one row does not."""
+    """The largest useful micro-batch that fits, saving memory only as far as one row needs it."""
     footprint = measure_footprint(config, new_rows, stage, machine.precision)
     length, device, budget = plan.sequence_length, machine.device, machine.memory * _USABLE_MEMORY
     need = partial(
@@ -74,26 +75,31 @@ def fit_stage(
     own_rows = math.ceil(plan.step_rows / machine.ranks)
     useful = max(1, _SATURATING_TOKENS.get(device.type, 2048) // length)
     most, least = min(asked.micro_batch or useful, own_rows), min(asked.micro_batch or 1, own_rows)
+    low_memory = asked.low_memory
+    if low_memory is None:
+        low_memory = (
+            need(least, recompute=asked.activation_checkpointing is not False, low_memory=False) > budget
+        )
     recompute = asked.activation_checkpointing
     if recompute is None:
-        recompute = need(least, recompute=False) > budget
-    rows = next((rows for rows in range(most, least, -1) if need(rows, recompute=recompute) <= budget), least)
+        recompute = low_memory or need(least, recompute=False, low_memory=False) > budget
+    need = partial(need, recompute=recompute, low_memory=low_memory)
+    rows = next((rows for rows in range(most, least, -1) if need(rows) <= budget), least)
 
     compiles = asked.compile
     if compiles is None:
         flops = footprint.flops_per_token(length) * own_rows * length * len(stage.steps)
         compiles = flops > _FLOPS_WORTH_COMPILING.get(device.type, math.inf) and _can_compile(device)
-    return Fit(rows, recompute, compiles, need(rows, recompute=recompute), footprint)
+    return Fit(rows, recompute, low_memory, compiles, need(rows), footprint)
 
 
-def apply_fit(packed: PackedModel, fit: Fit, machine: Machine) -> None:
+def apply_fit(packed: PackedModel, fit: Fit, machine: Machine, length: int) -> None:
     for parameter in packed.parameters():
         if not parameter.requires_grad:
             # A frozen matrix is cast once, where autocast would do it in every pass.
             halves = parameter.ndim > 1 and not machine.sharded
             parameter.data = parameter.data.to(DTYPES[machine.precision] if halves else torch.float32)
-    if machine.device.type == "cuda" and machine.precision != "fp32" and is_flash_attn_2_available():
-        packed.body.set_attn_implementation("flash_attention_2")
+    choose_attention(packed.body, machine.device, machine.precision, length)
     for layer in packed.layers:
         # One layer's code serves them all, so this compiles far sooner than the whole model would.
         forward = torch.compile(layer.forward, dynamic=False) if fit.compile else layer.forward

@@ -10,8 +10,9 @@ from torch.distributed.tensor import DTensor
 
 from adapt.modeling.packed import IGNORE, Batch, PackedModel
 from adapt.modeling.scoring import batch_nats
+from adapt.training.optimizer import create_optimizer
 from adapt.training.plan import PlannedStage
-from adapt.training.stages import create_optimizer, trained_parameters
+from adapt.training.stages import trained_parameters
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,16 @@ class Update:
 
 
 class Learner:
-    def __init__(self, packed: PackedModel, stage: PlannedStage, accelerator: Accelerator) -> None:
+    def __init__(
+        self, packed: PackedModel, stage: PlannedStage, accelerator: Accelerator, *, low_memory: bool = False
+    ) -> None:
         self.accelerator, self.packed = accelerator, packed
         accelerator.free_memory()  # Or the optimisers of earlier stages stay registered.
         if not accelerator.is_fsdp2:
             packed.to(accelerator.device)
-        self.model, self.optimizer = accelerator.prepare(packed, create_optimizer(packed, stage))
+        self.model, self.optimizer = accelerator.prepare(
+            packed, create_optimizer(packed, stage, low_memory=low_memory)
+        )
 
     def find_gradient(self, batches: Sequence[Batch], max_norm: float) -> Update:
         """Accumulate and clip the gradient of the mean loss over the batches of all ranks."""

@@ -72,11 +72,13 @@ class StageRun:
         self.machine = Machine.of(accelerator)
         self.fit = _agreed(job.fit(stage, self.machine))
         packed = open_stage(model, job.new_ids, stage, job.mixture.seed)
-        apply_fit(packed, self.fit, self.machine)
-        self.learner = Learner(packed, stage, accelerator)
+        apply_fit(packed, self.fit, self.machine, job.plan.sequence_length)
+        self.learner = Learner(packed, stage, accelerator, low_memory=self.fit.low_memory)
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        load_checkpoint(self.job.checkpoints, checkpoint.step, self.learner.packed, self.learner.optimizer)
+        load_checkpoint(
+            self.job.checkpoints, checkpoint.step, self.learner.packed, self.learner.optimizer.optimizer
+        )
         if self.accelerator.scaler and checkpoint.loss_scaler:
             self.accelerator.scaler.load_state_dict(checkpoint.loss_scaler)
 
@@ -151,7 +153,7 @@ class StageRun:
                 if self.machine.ranks > 1 or self.fit.micro_batch == 1 or self.job.settings.micro_batch:
                     raise AdaptError(
                         f"Out of memory with {self.fit.micro_batch} sequences in a pass. Lower "
-                        "`training.micro_batch`, set `training.activation_checkpointing=true`, shard with "
+                        "`training.micro_batch`, set `training.low_memory=true`, shard with "
                         "FSDP2, or train `lora` in place of `all`."
                     ) from error
             self.fit = replace(self.fit, micro_batch=self.fit.micro_batch // 2)
@@ -169,7 +171,9 @@ class StageRun:
     def _save(self, done: int, bits_per_byte: float | None) -> None:
         scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
         checkpoint = Checkpoint(done, done == self.stage.steps.stop, bits_per_byte, scaler)
-        save_checkpoint(self.job.checkpoints, checkpoint, self.learner.packed, self.learner.optimizer)
+        save_checkpoint(
+            self.job.checkpoints, checkpoint, self.learner.packed, self.learner.optimizer.optimizer
+        )
         if self.accelerator.is_main_process:
             prune_checkpoints(self.job.checkpoints, self.job.settings.keep_checkpoints)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
+from adapt.modeling.attention import BLOCK, is_blockwise
 from adapt.modeling.hardware import DTYPES, autocast
 from adapt.modeling.loss import chunk_tokens
 from adapt.modeling.packed import PackedModel
@@ -26,21 +27,24 @@ class Footprint:
     layers: int
     layer_bytes: int
     width: int
+    heads: int
     rows: int
     trained_rows: int
     number_bytes: int
 
     def bytes_per_device(
-        self, rows: int, length: int, *, recompute: bool, shards: int, device: torch.device
+        self, rows: int, length: int, *, recompute: bool, low_memory: bool, shards: int, device: torch.device
     ) -> int:
-        # A trained parameter has a gradient and two moments, all fp32; autocast adds a 16-bit copy.
-        state = (self.frozen * self.number_bytes + self.trained * 16) // shards
+        # A trained parameter has a gradient and two moments; autocast adds a 16-bit copy.
+        state = (self.frozen * self.number_bytes + self.trained * (12 if low_memory else 16)) // shards
         casts = self.trained * 2 if self.number_bytes == 2 and shards == 1 and not recompute else 0
         # FSDP gathers the embedding matrices whole.
         gathered = self.rows * self.width * self.number_bytes if shards > 1 else 0
         head = self.trained_rows * self.width * 4 + gathered
         logits = min(rows * length, chunk_tokens(self.rows, device)) * self.rows * (self.number_bytes + 4)
         layer = self.layer_bytes + length * self.number_bytes  # With its row of the attention mask.
+        if is_blockwise(device, length):
+            layer += self.heads * (length + min(length, BLOCK)) // 2 * self.number_bytes
         per_token = self.layers * self.width * 4 + 2 * layer if recompute else self.layers * layer
         return _RUNTIME_BYTES + state + casts + head + logits + rows * length * per_token
 
@@ -77,6 +81,7 @@ def measure_footprint(
         layers=config.num_hidden_layers,
         layer_bytes=kept // _PROBE_TOKENS,
         width=config.hidden_size,
+        heads=config.num_attention_heads,
         rows=config.vocab_size,
         trained_rows=trained_rows,
         number_bytes=DTYPES[precision].itemsize,

@@ -39,23 +39,6 @@ def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: parameter for name, parameter in named if parameter.requires_grad}
 
 
-def create_optimizer(packed: PackedModel, stage: PlannedStage) -> torch.optim.AdamW:
-    fast = {rows.blocks[-1] for rows in packed.matrices}
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for parameter in trained_parameters(packed).values():
-        lr = stage.embedding_lr if parameter in fast else stage.lr
-        decay = stage.settings.weight_decay if parameter.ndim > 1 else 0.0
-        groups.setdefault((lr, decay), []).append(parameter)
-    return torch.optim.AdamW(
-        [
-            {"params": members, "peak_lr": lr, "weight_decay": decay}
-            for (lr, decay), members in groups.items()
-        ],
-        betas=(0.9, 0.95),
-        fused=True,
-    )
-
-
 def _add_lora(body: nn.Module, rank: int) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from adapt import AdaptError
-from adapt.modeling import loss
+from adapt.modeling import attention, loss
 from adapt.modeling.conformance import check_conformance
 from adapt.modeling.packed import PackedModel
 from tests.projects import same_weights
@@ -28,9 +28,11 @@ def pack(documents):
     [*((f, tied) for f in FAMILIES for tied in (True, False)), ("phi", False), ("granite", True)],
 )
 def test_loss_and_gradient_are_the_models_own(family, tied, monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK", 5)
     monkeypatch.setattr(loss, "chunk_tokens", lambda *_: 7)
     model, texts = tiny_model(family, tied=tied), documents(3, 20, 9)
     packed = PackedModel(copy.deepcopy(model), NEW_IDS)
+    attention.choose_attention(packed.body, torch.device("cpu"), "fp32", 32)
     own = sum(model(input_ids=ids[None], labels=ids[None]).loss * (len(ids) - 1) for ids in texts)
     total, each = packed(*pack(texts))
     torch.testing.assert_close(total, own)
@@ -45,11 +47,11 @@ def test_loss_and_gradient_are_the_models_own(family, tied, monkeypatch):
         torch.testing.assert_close(gradients[name], parameter.grad, atol=1e-4, rtol=1e-4, msg=name)
 
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("kernel", ["sdpa", "eager", "blockwise"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_document_does_not_see_the_one_before_it(family, attention):
+def test_a_document_does_not_see_the_one_before_it(family, kernel):
     model = tiny_model(family, final_logit_softcapping=None)
-    model.set_attn_implementation(attention)
+    model.set_attn_implementation(kernel)
     packed, (first, other, second) = PackedModel(model), documents(10, 10, 12)
     _, after_first = packed(*pack([first, second]))
     _, after_other = packed(*pack([other, second]))

@@ -32,6 +32,7 @@ def test_a_count_has_many_spellings(load, written):
 
 def test_a_recipe_saved_by_notepad_is_the_same_recipe(load):
     assert load(LEAST.replace("\n", "\r\n"), encoding="utf-8-sig") == load()
+    assert load(LEAST.replace(" ", "\xa0")) == load()
     with pytest.raises(AdaptError, match="UTF-8"):
         load(encoding="utf-16")
 

@@ -92,6 +92,19 @@ def test_running_out_of_memory_halves_the_micro_batch(project, finished, during_
     assert dict(project.losses()) == pytest.approx(dict(finished.losses()), abs=1e-4)
 
 
+def test_low_memory_stays_near_the_usual_run_and_resumes_exactly(
+    project, finished, during_step, tmp_path, tiny_base
+):
+    unbroken = Project.create(tmp_path / "unbroken", tiny_base)
+    assert unbroken.run("training.low_memory=true") == 0
+    assert unbroken.losses() != finished.losses()
+    assert dict(unbroken.losses()) == pytest.approx(dict(finished.losses()), abs=1e-3)
+    during_step(6, lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    assert project.run("training.low_memory=true") == 143
+    assert project.run("training.low_memory=true") == 0
+    assert_same_run(project, unbroken)
+
+
 def test_the_last_few_checkpoints_are_kept_with_the_best(project, tmp_path):
     # The rising rate wrecks the model, so the best lies early.
     stages = "training.stages=[{train: all, tokens: 1600, lr: 3, warmup: 1}]"

@@ -1,0 +1,202 @@
+"""Training speed and peak memory, beside transformers' Trainer. Each contender has a process of its own.
+
+    python -m benchmarks.training_speed CORPUS_DIR [--precision fp32] [--shape llama-3.2-1b]
+
+All get the same model, rows, precision and micro-batch. Without CORPUS_DIR the quick start's text is used.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from adapt.console import print_table
+from adapt.pipeline.folder import RunFolder
+from adapt.pipeline.preparation import prepare
+from adapt.recipe import Recipe
+
+WARM_UP, TIMED = 2, 4
+SAMPLES = Path(__file__).parents[1] / "recipes" / "quickstart" / "kannada"
+# Sequence length, and sequences in a pass, which is also a step.
+SHAPES = {"smollm2-135m": (1024, 1), "llama-3.2-1b": (2048, 8)}
+
+
+def base_of(shape, folder):
+    if shape == "smollm2-135m":
+        return "HuggingFaceTB/SmolLM2-135M"
+    from tests import real_tokenizers
+    from tests.tiny_models import tiny_model
+
+    sizes = {
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 16,
+        "num_attention_heads": 32,
+    }
+    rest = {"num_key_value_heads": 8, "max_position_embeddings": 131_072, "initializer_range": 0.02}
+    tiny_model(rows=128_256, **sizes, **rest).bfloat16().save_pretrained(folder)
+    return str(real_tokenizers.llama3(folder))
+
+
+def job_of(recipe):
+    from adapt.pipeline.job import training_job
+
+    return training_job(recipe, RunFolder(recipe.folder))
+
+
+def peak_memory():
+    import torch
+
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    # Not getrusage's figure, which a new process inherits from its parent.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def run_adapt(recipe):
+    from adapt.modeling.storage import load_model
+    from adapt.pipeline.launch import start_accelerator
+    from adapt.training.loop import StageRun
+
+    job = job_of(recipe)
+    run = StageRun(
+        job, job.plan.stages[0], start_accelerator(recipe.training.precision), load_model(job.initial)
+    )
+    steps = [run.step(step) for step in range(WARM_UP + TIMED)][WARM_UP:]
+    speeds = {
+        key: statistics.median(step[key] for step in steps)
+        for key in ("tokens_per_second", "bytes_per_second")
+    }
+    flops = run.fit.footprint.flops_per_token(job.plan.sequence_length)
+    return {**speeds, "memory": peak_memory(), "planned": run.fit.memory, "flops_per_token": flops}
+
+
+def run_trainer(recipe, liger=False):
+    import torch
+    from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
+
+    job, ends = job_of(recipe), []
+    model = AutoModelForCausalLM.from_pretrained(job.initial, dtype=torch.float32, attn_implementation="sdpa")
+    if recipe.training.stages[0].train == "new_rows":
+        from peft import TrainableTokensConfig, get_peft_model
+
+        model = get_peft_model(model, TrainableTokensConfig(token_indices=job.new_ids))
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *_, **__):
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            ends.append(time.perf_counter())
+
+    rows = job.mixture.batch(range((WARM_UP + TIMED) * job.plan.step_rows)).inputs
+    arguments = TrainingArguments(
+        recipe.folder / "trainer",
+        per_device_train_batch_size=job.plan.step_rows,
+        num_train_epochs=1,
+        optim="adamw_torch_fused",
+        bf16=recipe.training.precision == "bf16",
+        fp16=recipe.training.precision == "fp16",
+        use_cpu=not torch.cuda.is_available(),
+        use_liger_kernel=liger,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    examples = [{"input_ids": row, "labels": row} for row in rows]
+    Trainer(model, arguments, train_dataset=examples, callbacks=[Clock()]).train()
+    seconds = statistics.median(ends[step] - ends[step - 1] for step in range(WARM_UP, len(ends)))
+    return {
+        "tokens_per_second": job.plan.step_rows * job.mixture.row_tokens / seconds,
+        "memory": peak_memory(),
+    }
+
+
+def matmul_peak(precision):
+    import torch
+
+    from adapt.modeling.hardware import DTYPES, default_device
+
+    device = default_device()
+    size = 2048 if device.type == "cpu" else 8192
+    matrix, times = torch.randn(size, size, dtype=DTYPES[precision], device=device), []
+    for _ in range(8):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * size**3 / min(times)
+
+
+def alone(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(options, folder):
+    from adapt.modeling.hardware import choose_precision, default_device
+
+    precision, (length, rows) = choose_precision(options.precision, default_device()), SHAPES[options.shape]
+    base, target = (
+        base_of(options.shape, folder / "base"),
+        options.corpus / "kan_*.txt.gz" if options.corpus else SAMPLES,
+    )
+
+    def prepared(train, tokenizer=None, **settings):
+        shape = {"sequence_length": length, "batch_tokens": length * rows, "micro_batch": rows}
+        recipe = Recipe(
+            name="speed",
+            language="kan",
+            output=folder / "run",
+            model={"base": base},
+            data={"target": str(target)},
+            tokenizer=tokenizer or {"new_tokens": 16_000},
+            embeddings={"init": "subword_mean"},
+            # The budget of a real run, for which compiling pays.
+            training={
+                **shape,
+                "precision": precision,
+                "stages": [{"train": train, "tokens": "200M"}],
+                **settings,
+            },
+        )
+        return prepare(recipe, "embeddings", restart=False).recipe
+
+    peak = alone(matmul_peak, precision)
+    print(f"{options.shape} in {precision}; the matmul peak is {peak / 1e9:,.0f} GFLOPS")
+    for train in options.stages:
+        results = {"Trainer": alone(run_trainer, prepared(train))}
+        if default_device().type == "cuda" and train == "all" and importlib.util.find_spec("liger_kernel"):
+            results["Trainer with Liger"] = alone(run_trainer, prepared(train), True)
+        results["adapt"] = alone(run_adapt, prepared(train))
+        results["adapt, low memory"] = alone(run_adapt, prepared(train, low_memory=True))
+        if train == "all":
+            results["adapt, unextended"] = alone(run_adapt, prepared(train, {"method": "keep"}))
+        for name, figures in results.items():
+            yield describe(f"{train}: {name}", figures, results["Trainer"], peak)
+
+
+def describe(name, figures, trainer, peak):
+    speed, memory = figures["tokens_per_second"], figures["memory"]
+    row = [name, f"{speed:,.0f}", f"{speed / trainer['tokens_per_second']:.2f}"]
+    row += [f"{memory / 1e9:.2f}", f"{memory / trainer['memory']:.0%}"]
+    if "planned" in figures:
+        share = speed * figures["flops_per_token"] / peak
+        row += [f"{figures['planned'] / 1e9:.2f}", f"{share:.0%}", f"{figures['bytes_per_second']:,.0f}"]
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("corpus", type=Path, nargs="?")
+    parser.add_argument("--shape", choices=SHAPES, default="smollm2-135m")
+    parser.add_argument("--precision", choices=("auto", "bf16", "fp16", "fp32"), default="auto")
+    parser.add_argument("--stages", nargs="+", choices=("new_rows", "all"), default=["new_rows", "all"])
+    header = ("", "tokens/s", "× Trainer", "peak GB", "of Trainer", "planned GB", "of matmul peak", "bytes/s")
+    with tempfile.TemporaryDirectory() as scratch:
+        print_table(header, list(measure(parser.parse_args(), Path(scratch))))
