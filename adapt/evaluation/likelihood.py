@@ -8,6 +8,7 @@ from itertools import takewhile
 import numpy as np
 import torch
 from torch.nn import functional
+from transformers import Cache
 
 from adapt.console import progress
 from adapt.errors import AdaptError
@@ -82,14 +83,16 @@ def ending_losses(model: LoadedModel, texts: Sequence[str]) -> tuple[list[float]
     endings = [row[len(shared) :][: model.context - 1] for row in rows]
     opening = model.opening(shared, room=max(map(len, endings)))
     read = model.network(model.tensor([opening]), use_cache=True, logits_to_keep=1)
+    # Its name, in the output and as an argument, changes within the releases of transformers that we support.
+    (cache_name,) = (name for name, value in read.items() if isinstance(value, Cache))
     losses = []
     for first in range(0, len(endings), _ENDINGS_AT_ONCE):
         targets = model.tensor(endings[first : first + _ENDINGS_AT_ONCE], padding=IGNORE)
         logits = read.logits[:, -1:].expand(len(targets), -1, -1)
         if targets.shape[1] > 1:
-            cache = copy.deepcopy(read.past_key_values)
+            cache = copy.deepcopy(read[cache_name])
             cache.reorder_cache(targets.new_zeros(len(targets)))
-            later = model.network(targets[:, :-1].clamp(min=0), past_key_values=cache).logits
+            later = model.network(targets[:, :-1].clamp(min=0), **{cache_name: cache}).logits
             logits = torch.cat([logits, later], dim=1)
         losses += [
             functional.cross_entropy(scores[: len(row)].float(), row, reduction="sum")

@@ -88,7 +88,13 @@ def _choice_templates(task: Task) -> dict[str, Template]:
     if task.choices is None or isinstance(task.choices, str):
         return {}
     sources = task.choices if isinstance(task.choices, dict) else _by_answer(task, task.choices)
-    return {answer: Template.parse("choices", source) for answer, source in sources.items()}
+    templates = {answer: Template.parse("choices", source) for answer, source in sources.items()}
+    if task.type == "multiple_choice" and not any(template.columns for template in templates.values()):
+        raise AdaptError(
+            'The `choices` name no column. Put each name in double braces, as in "{{ choice1 }}", '
+            "or set `type: classification` if every row has the same choices."
+        )
+    return templates
 
 
 def _by_answer(task: Task, choices: Sequence[str]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """The evaluation step: the report that sets the result beside its base."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,11 +15,12 @@ from adapt.evaluation.verdicts import verdicts
 from adapt.files import Json, read_json, write_json
 from adapt.hub import identify_model
 from adapt.pipeline.folder import RunFolder, step_record
-from adapt.pipeline.preparation import Prepared
 from adapt.recipe import Recipe
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
+
+    from adapt.pipeline.preparation import Prepared
 
 
 def check_tasks(recipe: Recipe, pins: dict[str, str]) -> None:
@@ -32,7 +35,7 @@ def report_is_current(prepared: Prepared, folder: RunFolder) -> bool:
     )
 
 
-def write_report(prepared: Prepared, folder: RunFolder, accelerator: "Accelerator | None") -> Json:
+def write_report(prepared: Prepared, folder: RunFolder, accelerator: Accelerator | None) -> Json:
     recipe = prepared.recipe
     report: Json = {
         "format": FORMAT,
@@ -58,7 +61,7 @@ def write_report(prepared: Prepared, folder: RunFolder, accelerator: "Accelerato
     return report
 
 
-def _compare_models(prepared: Prepared, folder: RunFolder, accelerator: "Accelerator") -> Json:
+def _compare_models(prepared: Prepared, folder: RunFolder, accelerator: Accelerator) -> Json:
     from adapt.evaluation.comparison import Contender, Trial, compare_models
     from adapt.evaluation.models import Setting, scoring_length
     from adapt.training.fitting import Machine

@@ -1,0 +1,41 @@
+"""How long a run's evaluation takes in fp32 with the quick-start's `held_out_limit`, then with the base's
+scores remembered.
+
+    python -m benchmarks.evaluation_cost CORPUS_DIR MODEL [--base MODEL]
+"""
+
+import time
+from argparse import ArgumentParser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from adapt import corpus
+from adapt.cli.generate import locate_model
+from adapt.evaluation.comparison import Contender, Trial, compare_models
+from adapt.evaluation.models import Setting
+from adapt.recipe.data import Source
+from adapt.recipe.evaluation import Evaluation
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("model", type=locate_model)
+    parser.add_argument("--base", type=locate_model, default="HuggingFaceTB/SmolLM2-135M")
+    options = parser.parse_args()
+    paths = {code: options.corpus / "eval" / f"flores200_dev.{code}.txt" for code in ("kan", "eng")}
+    texts = {
+        code: list(corpus.read_documents(Source(path=path, limit="8KB"))) for code, path in paths.items()
+    }
+    with TemporaryDirectory() as cache:
+        sides = {"base": Contender(options.base, 2048, Path(cache)), "result": Contender(options.model, 2048)}
+        for occasion in ("At first", "Again"):
+            began = time.perf_counter()
+            compare_models(sides, Trial(texts, [], Evaluation().samples), Setting.choose("fp32"))
+            print(f"{occasion}: {time.perf_counter() - began:.0f} s on {torch.get_num_threads()} threads")
+
+
+if __name__ == "__main__":
+    main()

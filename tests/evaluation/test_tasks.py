@@ -1,0 +1,159 @@
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import sacrebleu
+from pydantic import ValidationError
+
+from adapt.errors import AdaptError
+from adapt.evaluation.tasks import Exam, Example, load_exam
+from adapt.recipe.evaluation import Evaluation, Task
+
+CAUSES = [
+    {"premise": "ನೆಲ ಒದ್ದೆಯಾಗಿದೆ", "one": "ಮಳೆ ಬಂತು", "two": "ಬಿಸಿಲು ಬಂತು", "question": "cause", "label": 0},
+    {"premise": "{{ 7 * 7 }} <b>&", "one": "{% raw %}", "two": "NA", "question": "effect", "label": 1},
+]
+COPA = {
+    "name": "causes",
+    "type": "multiple_choice",
+    "prompt": "{{ premise }} {{ 'ಏಕೆಂದರೆ' if question == 'cause' else 'ಆದ್ದರಿಂದ' }}",
+    "choices": ["{{ one }}", "{{ two }}"],
+    "answer": "label",
+}
+EXPECTED = {
+    Example("ನೆಲ ಒದ್ದೆಯಾಗಿದೆ ಏಕೆಂದರೆ", ("ಮಳೆ ಬಂತು", "ಬಿಸಿಲು ಬಂತು"), 0),
+    Example("{{ 7 * 7 }} <b>& ಆದ್ದರಿಂದ", ("{% raw %}", "NA"), 1),
+}
+TOPICS = [{"text": f"story {n}", "topic": ("sports", "health", "Sports ")[n % 3]} for n in range(20)]
+SIB = {"name": "topics", "type": "classification", "prompt": "{{ text }}\nTopic:", "answer": "topic"}
+
+
+@pytest.fixture
+def exam(tmp_path):
+    def load(rows, keys, seed=0, **changes):
+        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return load_exam(Task(**{**keys, "data": str(tmp_path / "rows.jsonl"), **changes}), seed, {})
+
+    return load
+
+
+def test_cells_stay_text_in_templates(exam):
+    assert set(exam(CAUSES, COPA).examples) == EXPECTED
+
+
+def test_a_spreadsheet_and_a_data_frame_give_the_same_examples(exam, tmp_path):
+    lines = [
+        "Premise;ONE;two;Question;Label",
+        *(";".join(f"{cell} " for cell in row.values()) for row in CAUSES),
+    ]
+    (tmp_path / "sheet.csv").write_text("\r\n".join([*lines, ";;;;"]), "utf-8-sig")
+    rows = [row | {"label": float(row["label"])} for row in CAUSES]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "frame.parquet")
+    for name in ("sheet.csv", "frame.parquet"):
+        assert set(exam([], COPA, data=str(tmp_path / name)).examples) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("choices", "answer"),
+    [
+        ({"A": "{{ row['first one'] }}", "B": "{{ options[1] }}"}, "b"),
+        ({1: "{{ row['first one'] }}", 2: "no"}, 2),
+        ("options", "1"),
+    ],
+)
+def test_choices_by_letter_by_number_or_from_a_list(exam, choices, answer):
+    row = {"premise": "Rain?", "first one": "yes", "options": ["yes", "no"], "label": answer}
+    found = exam([row], COPA, prompt="{{ premise }}", choices=choices)
+    assert found.examples == (Example("Rain?", ("yes", "no"), 1),)
+
+
+@pytest.mark.parametrize(
+    ("choices", "offered"),
+    [
+        (None, ("health", "sports")),
+        (["health", "sports", "travel"], ("health", "sports", "travel")),
+        ({"health": "ಆರೋಗ್ಯ", "sports": "ಕ್ರೀಡೆ"}, ("ಆರೋಗ್ಯ", "ಕ್ರೀಡೆ")),
+    ],
+)
+def test_classes_are_found_listed_or_given_other_words(exam, choices, offered):
+    examples = exam(TOPICS, SIB, choices=choices).examples
+    assert {example.choices for example in examples} == {offered}
+    assert Example("story 2\nTopic:", offered, 1) in examples
+
+
+def test_shots_are_never_scored_and_the_sample_follows_the_seed(exam):
+    found = exam(TOPICS, SIB, shots=2)
+    shots = found.preamble.removesuffix("\n\n").split("\n\n")
+    scored = [f"{example.prompt} {example.solved}" for example in found.examples]
+    assert sorted(shots + scored) == sorted(
+        f"{r['text']}\nTopic: {r['topic'].strip().lower()}" for r in TOPICS
+    )
+    assert exam(TOPICS, SIB, shots=2, examples=5).examples == found.examples[:5]
+    assert exam(TOPICS, SIB, seed=1, shots=2) != found
+
+
+def test_translations_come_from_a_column_or_a_parallel_file(exam, tmp_path):
+    keys = {"name": "words", "type": "translation", "prompt": "{{ text }} ="}
+    table = exam([{"text": "rain", "kan": "ಮಳೆ"}, {"text": "sun", "kan": "ಬಿಸಿಲು"}], keys, answer="kan")
+    (tmp_path / "eng.txt").write_text("rain\nsun\n")
+    (tmp_path / "kan.txt").write_text("ಮಳೆ\r\nಬಿಸಿಲು", "utf-8-sig")
+    files = {"data": str(tmp_path / "eng.txt"), "references": str(tmp_path / "kan.txt")}
+    assert exam([], keys, **files) == table
+    assert Example("rain =", (), "ಮಳೆ") in table.examples
+    (tmp_path / "kan.txt").write_text("ಮಳೆ", "utf-8")
+    with pytest.raises(AdaptError, match="`data` has 2 lines of text and `references` has 1"):
+        exam([], keys, **files)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cells", "cause"),
+    [
+        ({"data": "/nowhere/rows.jsonl"}, {}, "no file or folder"),
+        ({"answer": "gold"}, {}, "no column 'gold'.*'label'"),
+        ({"prompt": "{{ premis }}"}, {}, "no column 'premis'.*'premise'"),
+        ({"prompt": "{{ premise }"}, {}, "`prompt` is not a valid template"),
+        ({"prompt": "{{ premise | loud }}"}, {}, "`prompt` is not a valid template"),
+        ({"prompt": "{premise} because"}, {}, "double braces: {{premise}}"),
+        ({"prompt": "{{ premise.__class__ }}"}, {}, "line 1: cannot fill in `prompt`"),
+        ({"choices": "one"}, {}, "`one` holds no list"),
+        ({"choices": ["one", "two"]}, {}, "double braces"),
+        ({"shots": 2}, {}, "leave none to score"),
+        ({}, {"label": 2}, "line 2: the answer '2' is none of 0, 1"),
+        ({}, {"label": None}, "line 2: `label` should hold one value"),
+        ({}, {"two": None}, "line 2: `two` is empty"),
+    ],
+)
+def test_a_faulty_task_names_its_cause(exam, keys, cells, cause):
+    with pytest.raises(AdaptError, match=f"^The task causes: .*{cause}"):
+        exam([CAUSES[0], CAUSES[1] | cells], COPA, **keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"choices": None}, "`choices` is required"),
+        ({"choices": ["{{ one }}"]}, "two or more texts"),
+        ({"answer": None}, "`answer` is required"),
+        ({"references": "kan.txt"}, "only a translation"),
+        ({"type": "translation"}, "has no `choices`"),
+        ({"data": {"path": "rows.csv", "limit": "1MB"}}, "`limit` does not apply"),
+        ({"name": "topics"}, "2 tasks are named 'topics'"),
+    ],
+)
+def test_keys_that_do_not_suit_a_task_are_refused(keys, cause):
+    with pytest.raises(ValidationError, match=cause):
+        Evaluation(tasks=[{**COPA, "data": "rows.csv", **keys}, {**SIB, "data": "rows.csv"}])
+
+
+def test_metrics_agree_with_their_definitions():
+    from adapt.evaluation.metrics import baselines, mark
+
+    references, written = ["ಈ ವರ್ಷ ಮಳೆ ಬೇಗ ಬಂತು", "ಕೆರೆಗಳು ತುಂಬಿವೆ"], ["ಮಳೆ ಬಂತು", ""]
+    translation = Exam("", "", tuple(Example("", (), text) for text in references))
+    assert mark(translation, written).score == sacrebleu.corpus_chrf(written, [references]).score
+    assert baselines(translation)["chance"] == sacrebleu.corpus_chrf(references[::-1], [references]).score
+
+    quiz = Exam("", "", tuple(Example("", tuple("abcd"[:size]), 1) for size in (2, 2, 4, 4)))
+    assert mark(quiz, [1, 0, 1, 1]).score == 0.75
+    assert baselines(quiz) == {"metric": "accuracy", "chance": 0.375, "majority": 1}

@@ -1,0 +1,97 @@
+import pytest
+import torch
+
+from adapt.evaluation.answering import answer
+from adapt.evaluation.generation import main_scripts, measure_generation, stays_in_script
+from adapt.evaluation.tasks import Exam, Example
+from adapt.evaluation.writing import Continuation, write
+
+RAIN = "ಮಳೆ".encode()
+DOCUMENTS = ["ಈ ವರ್ಷ ಮಳೆ ಬೇಗ ಬಂತು", "ಕೆರೆಗಳು ತುಂಬಿವೆ"]
+
+
+def reciting(model, data):
+    """The model, made to write these bytes in turn whatever it reads. None stands for the end token."""
+    tokens = {model.vocabulary.bytes_of(index): index for index in range(model.vocabulary.size)}
+    ids = [model.vocabulary.end_id if byte is None else tokens[bytes([byte])] for byte in data]
+    step = 0
+
+    def dictate(_module, _arguments, keywords, output):
+        nonlocal step
+        step = 0 if keywords["input_ids"].shape[1] > 1 else step + 1
+        output.logits[..., ids[step % len(ids)]] += 1000
+
+    model.network.register_forward_hook(dictate, with_kwargs=True)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("data", "has_ended", "valid"),
+    [
+        (RAIN, True, True),
+        (RAIN[:-1], False, True),
+        (RAIN[:-1], True, False),
+        (RAIN[:2] + RAIN, False, False),
+        ("\ufffd".encode(), True, True),
+    ],
+)
+def test_only_the_models_own_broken_characters_are_invalid(data, has_ended, valid):
+    assert Continuation(data, len(data), has_ended).is_valid == valid
+
+
+def test_the_script_is_read_from_the_text():
+    assert main_scripts([*DOCUMENTS, "TV"]) == {"Knda"}
+    assert stays_in_script("ಮಳೆ 25, ಬಂತು!", {"Knda"})
+    assert not any(stays_in_script(text, {"Knda"}) for text in ("ಮಳೆ came early", "... 25", ""))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_batch_writes_what_each_prompt_would_alone(loaded, family):
+    model = loaded(family, tied=False)
+    model.network.generation_config.repetition_penalty = 5.0
+    openings = [model.opening(ids, 12) for ids in model.vocabulary.encode(["Rain", "The tanks are full"])]
+    for opening, written in zip(openings, write(model, openings, 12, 0), strict=True):
+        ids = list(opening)
+        for _ in range(12):
+            ids.append(model.network(torch.tensor([ids])).logits[0, -1].argmax().item())
+        assert written.data == b"".join(map(model.vocabulary.bytes_of, ids[len(opening) :]))
+
+
+def test_a_model_that_spells_kannada_writes_a_character_in_three_tokens(loaded):
+    found = measure_generation(reciting(loaded(), RAIN), DOCUMENTS, 8)
+    assert (found["continuations"], found["in_script"], found["valid_utf8"]) == (2, 1, 1)
+    assert found["characters_per_second"] == pytest.approx(found["tokens_per_second"] / 3, rel=0.02)
+    assert found["samples"][0] == {"prompt": "ಈ ವರ್ಷ ಮಳೆ ಬೇಗ", "continuation": "ಮಳೆ" * 7}
+
+
+@pytest.mark.parametrize(("data", "valid"), [(b"rain ", 1), (b"\xe0\xb2 ", 0), ([None], 1)])
+def test_english_broken_bytes_and_silence_earn_no_speed(loaded, data, valid):
+    found = measure_generation(reciting(loaded(), data), DOCUMENTS, 2)
+    assert (found["in_script"], found["valid_utf8"], found["characters_per_second"]) == (0, valid, None)
+
+
+def test_samples_follow_the_seed(loaded):
+    model = loaded()
+    assert (
+        measure_generation(model, DOCUMENTS, 2)["samples"]
+        == measure_generation(model, DOCUMENTS, 2)["samples"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "translation"),
+    [
+        (b" " + RAIN + b"\nEnglish:", "ಮಳೆ"),
+        (b"\n" + RAIN + b"\n", "ಮಳೆ"),
+        ([*RAIN, None], "ಮಳೆ"),
+        (RAIN, "ಮಳೆಮಳೆ"),
+    ],
+)
+def test_a_translation_ends_with_its_line_or_at_twice_the_reference(loaded, data, translation):
+    exam = Exam("rain", "", (Example("English: rain\nKannada:", (), "ಮಳೆ"),))
+    assert answer(reciting(loaded(), data), exam, "") == {"answers": [translation], "truncated": 0}
+
+
+def test_shots_that_overflow_the_context_are_counted(loaded):
+    exam = Exam("rain", "ಮಳೆ" * 30, (Example("English: rain\nKannada:", (), "ಮಳೆ"),))
+    assert answer(loaded("gpt2"), exam, "")["truncated"] == 1
