@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
+from adapt.modeling.bigrams import SoftTargets
 from adapt.modeling.loss import cross_entropy
 
 IGNORE = -100
@@ -20,9 +22,14 @@ class Batch(NamedTuple):
     positions: Tensor
     targets: Tensor
     """The token that follows each input, or IGNORE."""
+    soft: SoftTargets | None = None
+
+    @classmethod
+    def of(cls, inputs: ArrayLike, positions: ArrayLike, targets: ArrayLike) -> "Batch":
+        return cls(torch.as_tensor(inputs), torch.as_tensor(positions), torch.as_tensor(targets))
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+        return Batch(self.inputs.to(device), self.positions.to(device), self.targets.to(device), self.soft)
 
 
 class Rows(nn.Module):
@@ -101,10 +108,16 @@ class PackedModel(nn.Module):
         output = self.body(inputs_embeds=embedded, position_ids=positions, use_cache=False)
         return output.last_hidden_state.view(*inputs.shape, -1)
 
-    def forward(self, inputs: Tensor, positions: Tensor, targets: Tensor | None = None) -> Any:
+    def forward(
+        self,
+        inputs: Tensor,
+        positions: Tensor,
+        targets: Tensor | None = None,
+        soft: SoftTargets | None = None,
+    ) -> Any:
         """The summed loss in nats, and the loss of each target that is not ignored.
 
-        With no targets: the logits that follow each row's last token.
+        Soft targets change the gradient, not these figures. With no targets: each row's next logits.
         """
         hidden, blocks = self.hidden_states(inputs, positions) * self.logit_scale, self.matrices[-1].blocks
         if self.has_bias:
@@ -112,7 +125,9 @@ class PackedModel(nn.Module):
         if targets is None:
             return torch.cat([hidden[:, -1] @ block.T for block in blocks], dim=1)[:, self.slots]
         scored = targets != IGNORE
-        return cross_entropy(hidden[scored], blocks, self.slots[targets[scored]], self.softcap)
+        columns = self.slots[targets[scored]]
+        soften = soft.softener(inputs, scored, columns, self.slots) if soft else None
+        return cross_entropy(hidden[scored], blocks, columns, self.softcap, soften)
 
     @torch.no_grad()
     def restore(self) -> PreTrainedModel:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import nn
 
 from adapt.modeling.packed import IGNORE, Batch
 from adapt.tokenizer import TextTokenizer
@@ -48,13 +47,6 @@ def scoring_batches(
         batches.append(Batch(inputs, torch.arange(width).repeat(len(group), 1), targets))
         first += len(group)
     return batches
-
-
-@torch.no_grad()
-def batch_nats(model: nn.Module, batch: Batch, device: torch.device) -> float:
-    # Every batch has its own shape, and compiling for each would take longer than scoring.
-    with torch.compiler.set_stance("force_eager"):
-        return model(*batch.to(device))[0].item()
 
 
 def bits_per_byte(nats: float, texts: Sequence[str]) -> float:

@@ -13,42 +13,57 @@ from adapt.recipe import Recipe
 from adapt.recipe.values import Section
 
 EVAL_KEY = "data.eval"
-WEIGHTS_KEY = "model.base (its weights)"
+INSTRUCT_KEY, CHAT_KEY = "model.instruct", "data.chat"
 
 
 @dataclass(frozen=True)
 class Fingerprints:
-    corpus: Fingerprint
-    tokenizer: Fingerprint
-    initial: Fingerprint
-    training: Fingerprint
-    """All but the `training` section, which `adapt.pipeline.record` compares stage by stage."""
+    """Each step's own keys, in the steps' order. A step's fingerprint also holds those before it."""
+
+    own: dict[str, Fingerprint]
 
     @classmethod
-    def of(cls, recipe: Recipe, pins: dict[str, str], *, weights: bool) -> "Fingerprints":
+    def of(cls, recipe: Recipe, pins: dict[str, str]) -> "Fingerprints":
+        """As far as the tokenizer, which needs no weights."""
         text = {"language": recipe.language, "seed": recipe.seed, **corpus.identify(recipe.data, pins)}
-        tokenizer = text | keys_of("tokenizer", recipe.tokenizer)
+        base = {"model.base": identify_model(recipe.base, pins, weights=False)} if recipe.base else {}
+        return cls({"corpus": text, "tokenizer": keys_of("tokenizer", recipe.tokenizer) | base})
+
+    def given_models(self, recipe: Recipe, pins: dict[str, str]) -> "Fingerprints":
+        """With the later steps, less the `training` section, which `record` compares stage by stage."""
+        assert recipe.model
+        initial = keys_of("embeddings", recipe.embeddings) | keys_of(
+            "model", recipe.model, include={"scratch"}
+        )
         if recipe.base:
-            tokenizer["model.base"] = identify_model(recipe.base, pins, weights=False)
-        initial = tokenizer | keys_of("embeddings", recipe.embeddings)
-        if recipe.base and weights:
-            initial[WEIGHTS_KEY] = identify_model(recipe.base, pins, weights=True)
-        if recipe.model and recipe.model.scratch:
-            initial["model.scratch"] = recipe.model.scratch
-        training = initial | {
-            f"data.{name}.weight": w for name, w in source_weights(recipe).items() if w != 1
+            initial["model.base (its weights)"] = identify_model(recipe.base, pins, weights=True)
+        assistant, conversations = {}, {}
+        if recipe.instruct:
+            assistant[INSTRUCT_KEY] = [
+                identify_model(recipe.instruct, pins, weights=w) for w in (False, True)
+            ]
+        if recipe.data.chat:
+            conversations[CHAT_KEY] = corpus.identify_chat(recipe.data, pins)
+        mix = {
+            f"data.{name}.weight": weight for name, weight in source_weights(recipe).items() if weight != 1
         }
-        training |= keys_of("data", recipe.data, include={"replay_share"})
-        # As they will read back from the disk.
-        return cls(*json.loads(json.dumps([text, tokenizer, initial, training])))
+        mix |= keys_of("data", recipe.data, include={"replay_share"})
+        later = {"initial": initial, "assistant": assistant, "conversations": conversations, "training": mix}
+        return Fingerprints(self.own | later)
 
     def given_splits(self, digest: str) -> "Fingerprints":
         """Let later steps depend on evaluation sets only through the text that those take out of the splits.
 
         A set can then be added to a finished run, unless the run was trained on it.
         """
-        later = (keys | {EVAL_KEY: digest} for keys in (self.tokenizer, self.initial, self.training))
-        return Fingerprints(self.corpus, *later)
+        return Fingerprints(self.own | {"tokenizer": self.own["tokenizer"] | {EVAL_KEY: digest}})
+
+    def __getitem__(self, step: str) -> Fingerprint:
+        steps = list(self.own)
+        keys = {
+            key: value for name in steps[: steps.index(step) + 1] for key, value in self.own[name].items()
+        }
+        return json.loads(json.dumps(keys))  # As it will read back from the disk.
 
 
 def keys_of(name: str, section: Section, **options: object) -> Fingerprint:

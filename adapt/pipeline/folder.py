@@ -26,6 +26,8 @@ class RunFolder:
         self.tokenizer = root / "tokenizer"
         self.tokens = root / "tokens"
         self.initial = root / "initial"
+        self.assistant = root / "assistant"
+        self.conversations = root / "conversations"
         self.training = root / "training.json"
         self.checkpoints = root / "checkpoints"
         self.metrics = root / "metrics.jsonl"
@@ -40,7 +42,16 @@ class RunFolder:
 
     def create(self) -> None:
         """Make the folder, unless steps would overwrite what no run wrote."""
-        ours = (self.recipe, self.corpus, self.tokenizer, self.tokens, self.initial, *self._trained)
+        ours = (
+            self.recipe,
+            self.corpus,
+            self.tokenizer,
+            self.tokens,
+            self.initial,
+            self.assistant,
+            self.conversations,
+            *self._trained,
+        )
         if not self.manifest.exists() and (taken := next(filter(Path.exists, ours), None)):
             raise AdaptError(
                 f"{self.root} is no run folder, and a run would replace its {taken.name}. Set `output`."
@@ -76,8 +87,8 @@ class RunFolder:
         aside.mkdir(parents=True)
         for path in filter(Path.exists, (self.manifest, self.recipe)):
             shutil.copy(path, aside)
-        if self.initial.exists():
-            shutil.copytree(self.initial, aside / self.initial.name, copy_function=_link_or_copy)
+        for path in filter(Path.exists, (self.initial, self.assistant)):
+            shutil.copytree(path, aside / path.name, copy_function=_link_or_copy)
         for path in moving:
             path.rename(aside / path.name)
         log.info("The earlier training is now in %s", aside)

@@ -21,7 +21,7 @@ def print_plan(job: Job, accelerator: Accelerator, folder: RunFolder) -> None:
     machine = Machine.of(accelerator)
     fits = [job.fit(stage, machine) for stage in job.plan.stages]
     print(describe_job(job, accelerator), end="\n\n")
-    seen = job.mixture.tokens_before(job.plan.rows(job.plan.steps).start)
+    seen = job.mixture.tokens_before(job.plan.rows_of("text"))
     print_table(
         ("source", "tokens", "trained on", "passes"),
         (

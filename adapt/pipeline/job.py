@@ -3,15 +3,18 @@
 from accelerate import Accelerator
 
 from adapt import corpus, tokenizer
+from adapt.console import log
 from adapt.modeling.hardware import device_name
 from adapt.pipeline.fingerprints import source_weights
 from adapt.pipeline.folder import RunFolder
 from adapt.recipe import Recipe
 from adapt.training.batches import Mixture, mixture_shares
+from adapt.training.conversations import Conversations
 from adapt.training.fitting import Machine
 from adapt.training.job import Job
 from adapt.training.plan import Plan
 from adapt.training.store import open_store
+from adapt.training.weights import Lineage
 
 # Held-out text of this many steps' worth is scored at each checkpoint.
 _WATCHED_STEPS = 2
@@ -28,12 +31,19 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
     mixture = Mixture(
         streams, shares, plan.sequence_length, vocabulary.start_id, vocabulary.end_id, recipe.seed
     )
-    held_out = {}
+    held_out: dict[str, list[str]] = {}
     for stream in streams:
         if stream.role not in held_out:
             limit = _WATCHED_STEPS * plan.batch_tokens * stream.text_bytes // len(stream.tokens)
             held_out[stream.role] = corpus.Corpus(folder.corpus).held_out(stream.role, limit)
-    return Job(recipe.training, mixture, folder.initial, folder.checkpoints, folder.metrics, dict(held_out))
+    conversations = Conversations(folder.conversations, plan.sequence_length, recipe.seed)
+    if plan.rows_of("chat") and conversations.too_long:
+        log.warning(
+            "%d conversations are longer than `training.sequence_length`, and lose their ends.",
+            conversations.too_long,
+        )
+    lineage = Lineage(plan, folder.initial, folder.checkpoints, folder.assistant)
+    return Job(recipe.training, mixture, conversations, lineage, folder.metrics, held_out)
 
 
 def describe_job(job: Job, accelerator: Accelerator) -> str:
@@ -48,6 +58,7 @@ def describe_job(job: Job, accelerator: Accelerator) -> str:
             f", new rows at {stage.embedding_lr:g}" if stage.embedding_lr != stage.lr else ""
         )
         lines.append(
-            f"  stage {stage.number}: {stage.settings.train}, {len(stage.steps):,} steps at a rate of {rates}"
+            f"  stage {stage.number}: {stage.settings.train} on {stage.settings.data}, "
+            f"{len(stage.steps):,} steps at a rate of {rates}"
         )
     return "\n".join(lines)

@@ -19,9 +19,14 @@ def _folder_or_hub_id(value: Any) -> Any:
     return value
 
 
+ModelName = Annotated[Text, BeforeValidator(_folder_or_hub_id)]
+
+
 class Model(Section):
-    base: Annotated[Text, BeforeValidator(_folder_or_hub_id)] | None = None
+    base: ModelName | None = None
     """A Hub id or a folder."""
+    instruct: ModelName | None = None
+    """The base's instruction-tuned sibling, whose difference from the base is added to the result."""
     scratch: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
     """In place of `base`: the transformers config of a model with random weights."""
 
@@ -83,6 +88,20 @@ class Recipe(Section):
                 "set `model.base`, or train a new one with `tokenizer.method: bpe`"
             )
         return self
+
+    @model_validator(mode="after")
+    def _assistant_has_its_parts(self) -> Self:
+        if any(stage.data == "chat" for stage in self.training.stages or ()) and not self.data.chat:
+            raise ValueError("a stage with `data: chat` needs conversations in `data.chat`")
+        if any(source.weight != 1 for source in self.data.chat):
+            raise ValueError("conversations take no `weight`: list a source twice to double it")
+        if self.instruct and not (self.base and self.tokenizer.needs_base):
+            raise ValueError("`model.instruct` needs `model.base`, and a tokenizer that keeps the base's ids")
+        return self
+
+    @property
+    def instruct(self) -> str | None:
+        return self.model.instruct if self.model else None
 
     @property
     def base(self) -> str | None:

@@ -28,10 +28,11 @@ def _auto_is_unset(value: Any) -> Any:
 
 class Stage(Section):
     train: Trained
+    data: Literal["text", "chat"] = "text"
     tokens: Count | None = None
     """The stage's budget, replay included."""
     epochs: Positive | None = None
-    """In place of `tokens`: passes over the target text."""
+    """In place of `tokens`: passes over the target text, or over the conversations."""
     lr: Positive | None = None
     embedding_lr: Positive | None = None
     """For `lora` and `all`: the rate of the new rows or, where no row is new, of them all."""
@@ -51,6 +52,10 @@ class Stage(Section):
         return self
 
 
+# Follows the others where there are conversations, and no stage names them.
+DEFAULT_CHAT_STAGE = Stage(train="lora", data="chat", epochs=2)
+
+
 class Training(Section):
     sequence_length: Annotated[Count, Field(ge=8)] | None = None
     batch_tokens: Count | None = None
@@ -59,6 +64,8 @@ class Training(Section):
     """In place of `stages`: a budget for the default stages."""
     stages: Annotated[tuple[Stage, ...], BeforeValidator(as_list)] | None = None
     max_grad_norm: Positive = 1.0
+    soft_targets: bool = True
+    """Learn from the corpus's bigram counts too, for as long as held-out text says that they help."""
     micro_batch: Annotated[Count | None, BeforeValidator(_auto_is_unset)] = None
     """Sequences per forward pass on one device."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"

@@ -13,7 +13,6 @@ from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
-import torch
 
 from adapt.modeling.packed import IGNORE, Batch
 from adapt.training.store import Stream
@@ -65,22 +64,29 @@ class Mixture:
             targets[index, place], starts[index, place] = tokens, begins
         columns = np.arange(self.sequence_length)
         positions = columns - np.maximum.accumulate(np.where(starts, columns, 0), axis=1)
-        return Batch(*map(torch.from_numpy, (inputs, positions, targets)))
+        return Batch.of(inputs, positions, targets)
+
+    def is_target(self, row: int) -> bool:
+        return self.streams[self._place(row)[0]].role == "target"
+
+    def _place(self, row: int) -> tuple[int, int]:
+        """The stream that a row comes from, and how many rows that stream has given before."""
+        counts = zip(self.rows_before(row), self.rows_before(row + 1), strict=True)
+        return next((source, before) for source, (before, after) in enumerate(counts) if after > before)
 
     def _window(self, row: int) -> np.ndarray:
         """A row's targets, after the token that comes before them."""
-        before, after = self.rows_before(row), self.rows_before(row + 1)
-        source = next(index for index in range(len(before)) if after[index] > before[index])
+        source, number = self._place(row)
         tokens = self.streams[source].tokens
         count = math.ceil(len(tokens) / self.row_tokens)
-        epoch, turn = divmod(before[source], count)
+        epoch, turn = divmod(number, count)
         # A pass goes on from where the last one ended, so no token is left out and the cuts move.
-        first = (epoch * count + int(_order(self.seed, source, epoch, count)[turn])) * self.row_tokens
+        first = (epoch * count + int(pass_order(self.seed, source, epoch, count)[turn])) * self.row_tokens
         return tokens[np.arange(first - 1, first + self.row_tokens) % len(tokens)]
 
 
 @lru_cache(maxsize=256)
-def _order(seed: int, source: int, epoch: int, count: int) -> np.ndarray:
+def pass_order(seed: int, source: int, epoch: int, count: int) -> np.ndarray:
     # RandomState's stream is frozen across NumPy releases, and Generator's is not.
     return np.random.RandomState([seed, source, epoch]).permutation(count)
 

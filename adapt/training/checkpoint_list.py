@@ -6,6 +6,8 @@ from pathlib import Path
 from adapt.files import Json, discard, read_json
 
 STATE_FILE = "state.json"
+# A smaller lead on so little held-out text is noise.
+_CLEAR_LEAD = 0.01
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Checkpoint:
     bits_per_byte: float | None
     """On held-out target text, if that was measured at this step."""
     loss_scaler: Json | None
+    softness: float = 0.0
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -34,6 +37,13 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
 def best_checkpoint(folder: Path) -> Checkpoint | None:
     measured = [checkpoint for checkpoint in list_checkpoints(folder) if checkpoint.bits_per_byte is not None]
     return min(measured, key=lambda checkpoint: checkpoint.bits_per_byte or 0, default=None)
+
+
+def checkpoint_to_deliver(folder: Path) -> Checkpoint:
+    """The last, unless an earlier one is clearly better on held-out text: then the rest was overfitting."""
+    last, best = list_checkpoints(folder)[-1], best_checkpoint(folder)
+    assert best and best.bits_per_byte and last.bits_per_byte
+    return best if best.bits_per_byte < last.bits_per_byte * (1 - _CLEAR_LEAD) else last
 
 
 def prune_checkpoints(folder: Path, keep: int) -> None:

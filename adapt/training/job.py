@@ -4,13 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import torch
 from transformers import AutoConfig
 
 from adapt.embeddings import read_new_ids
+from adapt.modeling.bigrams import Bigrams, SoftTargets
+from adapt.modeling.packed import Batch
 from adapt.recipe.training import Training
 from adapt.training.batches import Mixture
+from adapt.training.conversations import Conversations
 from adapt.training.fitting import Fit, Machine, fit_stage
 from adapt.training.plan import Plan, PlannedStage
+from adapt.training.weights import Lineage
 
 
 @dataclass(frozen=True)
@@ -18,19 +23,42 @@ class Job:
     settings: Training
     """As resolved, with every blank filled."""
     mixture: Mixture
-    initial: Path
-    checkpoints: Path
+    conversations: Conversations
+    lineage: Lineage
     metrics: Path
     held_out: dict[str, list[str]]
     """The texts to watch, by the names `target` and `replay`."""
 
-    @cached_property
+    @property
     def plan(self) -> Plan:
-        return Plan.of(self.settings)
+        return self.lineage.plan
+
+    @property
+    def initial(self) -> Path:
+        return self.lineage.initial
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.lineage.checkpoints
 
     @cached_property
     def new_ids(self) -> list[int]:
         return read_new_ids(self.initial)
+
+    @cached_property
+    def bigrams(self) -> Bigrams:
+        streams = [stream.tokens for stream in self.mixture.streams if stream.role == "target"]
+        size = AutoConfig.from_pretrained(self.initial).get_text_config().vocab_size
+        return Bigrams.count(streams, size, self.mixture.start_id, self.mixture.end_id)
+
+    def batch(self, stage: PlannedStage, rows: range, softness: float) -> Batch:
+        if stage.settings.data == "chat":
+            return self.conversations.batch(rows)
+        batch = self.mixture.batch(rows)
+        if softness and rows:
+            shares = torch.tensor([softness * self.mixture.is_target(row) for row in rows])
+            return batch._replace(soft=SoftTargets(self.bigrams, shares))
+        return batch
 
     def fit(self, stage: PlannedStage, machine: Machine) -> Fit:
         config = AutoConfig.from_pretrained(self.initial)

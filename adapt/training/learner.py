@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import gather_object
 from torch.distributed.tensor import DTensor
 
 from adapt.modeling.packed import IGNORE, Batch, PackedModel
-from adapt.modeling.scoring import batch_nats
 from adapt.training.optimizer import create_optimizer
 from adapt.training.plan import PlannedStage
 from adapt.training.stages import trained_parameters
@@ -58,16 +58,20 @@ class Learner:
         self.optimizer.step()
         self.optimizer.zero_grad()
 
-    def nats(self, batches: Sequence[Batch]) -> float:
-        """The summed loss of the batches, which the ranks share out."""
-        ranks, total = self.accelerator.num_processes, 0.0
-        for first in range(0, len(batches), ranks):
-            own = first + self.accelerator.process_index
+    @torch.no_grad()
+    def token_losses(self, batches: Sequence[Batch]) -> torch.Tensor:
+        """The loss of each target in order, on every rank. The ranks share out the work."""
+        accelerator, own = self.accelerator, []
+        for first in range(0, len(batches), accelerator.num_processes):
+            index = first + accelerator.process_index
             # A rank with no batch left still makes the pass, since FSDP needs its shards.
-            nats = batch_nats(self.model, batches[min(own, len(batches) - 1)], self.accelerator.device)
-            total += nats if own < len(batches) else 0
+            batch = batches[min(index, len(batches) - 1)].to(accelerator.device)
+            # Every batch has its own shape, and compiling for each would take longer than scoring.
+            with torch.compiler.set_stance("force_eager"):
+                own.append((index, self.model(*batch)[1].cpu()))
         self._reshard()
-        return self.total(total)
+        losses = dict(gather_object(own))
+        return torch.cat([losses[index] for index in range(len(batches))])
 
     @torch.no_grad()
     def continuation(self, prompt: list[int], count: int, vocabulary_size: int) -> list[int]:

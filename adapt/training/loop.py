@@ -16,7 +16,7 @@ from adapt.errors import AdaptError, Stopped
 from adapt.files import Json
 from adapt.modeling.hardware import memory_used, peak_flops
 from adapt.training.batches import micro_batches
-from adapt.training.checkpoint_list import Checkpoint, latest_checkpoint, prune_checkpoints
+from adapt.training.checkpoint_list import Checkpoint, best_checkpoint, latest_checkpoint, prune_checkpoints
 from adapt.training.checkpoints import load_checkpoint, save_checkpoint, sweep_checkpoints
 from adapt.training.fitting import Fit, Machine, apply_fit
 from adapt.training.job import Job
@@ -26,7 +26,6 @@ from adapt.training.stages import open_stage
 from adapt.training.stopping import stop_requests
 from adapt.training.tracking import Dashboard, append_metrics, cut_metrics
 from adapt.training.watching import Watch
-from adapt.training.weights import model_at
 
 
 def train(job: Job, accelerator: Accelerator, dashboard: Dashboard) -> None:
@@ -51,12 +50,7 @@ def train(job: Job, accelerator: Accelerator, dashboard: Dashboard) -> None:
     ):
         for stage in job.plan.stages:
             if done < stage.steps.stop:
-                run = StageRun(
-                    job,
-                    stage,
-                    accelerator,
-                    model_at(stage.steps.start, job.plan, job.initial, job.checkpoints),
-                )
+                run = StageRun(job, stage, accelerator, job.lineage.model_at(stage.steps.start))
                 if latest and done > stage.steps.start:
                     run.resume(latest)
                 run.train(range(max(done, stage.steps.start), stage.steps.stop), dashboard, bar, signals)
@@ -74,40 +68,51 @@ class StageRun:
         packed = open_stage(model, job.new_ids, stage, job.mixture.seed)
         apply_fit(packed, self.fit, self.machine, job.plan.sequence_length)
         self.learner = Learner(packed, stage, accelerator, low_memory=self.fit.low_memory)
+        self.softness = 0.0
 
     def resume(self, checkpoint: Checkpoint) -> None:
         load_checkpoint(
             self.job.checkpoints, checkpoint.step, self.learner.packed, self.learner.optimizer.optimizer
         )
+        self.softness = checkpoint.softness
         if self.accelerator.scaler and checkpoint.loss_scaler:
             self.accelerator.scaler.load_state_dict(checkpoint.loss_scaler)
 
     def train(self, steps: range, dashboard: Dashboard, bar: tqdm, signals: list[int]) -> None:
-        job, leads = self.job, self.accelerator.is_main_process
-        watch = Watch.of(job, self.fit.micro_batch)
+        job, watch = self.job, Watch.of(self.job, self.fit.micro_batch)
         wants_samples = self.learner.total(dashboard.is_open) > 0
+        best = best_checkpoint(job.checkpoints)
+        lowest = best.bits_per_byte if best and best.bits_per_byte else math.inf
+        if steps.start == self.stage.steps.start:
+            self.softness = watch.observe(self.learner).softness
         for step in steps:
-            figures, done = self.step(step), step + 1
+            figures, done, score = self.step(step), step + 1, None
+            if self.stage.is_watched(done):
+                seen = watch.observe(self.learner)
+                self._refuse_divergence(done, *seen.bits_per_byte.values())
+                figures |= {
+                    f"held_out/{name}_bits_per_byte": bits for name, bits in seen.bits_per_byte.items()
+                }
+                self.softness, score = seen.softness, seen.bits_per_byte["target"]
+            is_best = score is not None and score < lowest
+            lowest = min(lowest, score or math.inf)
             # One rank's signal stops them all, at the same step.
             stops = self.learner.total(len(signals)) > 0
-            due = done % job.settings.checkpoint_every == 0 or done == steps.stop
-            scores = watch.bits_per_byte(self.learner) if due else {}
-            figures |= {f"held_out/{name}_bits_per_byte": score for name, score in scores.items()}
-            self._refuse_divergence(done, *scores.values())
-            if leads:
-                append_metrics(job.metrics, figures, durably=due or stops)
+            saves = stops or is_best or done == steps.stop or done % job.settings.checkpoint_every == 0
+            if self.accelerator.is_main_process:
+                append_metrics(job.metrics, figures, durably=saves)
                 dashboard.log_step(figures)
                 bar.set_postfix_str(
                     f"loss {figures['loss']:.3f}, {figures['tokens_per_second']:,.0f} tokens/s", refresh=False
                 )
                 bar.update()
-            if due or stops:
-                self._save(done, scores.get("target"))
+            if saves:
+                self._save(done, score)
             if stops:
                 log.info("Stopped after step %d, which is saved. The same command resumes.", done)
                 self.accelerator.wait_for_everyone()
                 raise Stopped(signals[0] if signals else signal.SIGTERM)
-            if due and wants_samples:
+            if score is not None and wants_samples:
                 rows = [(done, *sample) for sample in watch.samples(self.learner)]
                 dashboard.log_table("samples", ("step", "prompt", "continuation"), rows)
         self.accelerator.wait_for_everyone()  # The next stage reads this one's last checkpoint.
@@ -115,7 +120,7 @@ class StageRun:
     def step(self, step: int) -> Json:
         """Take one optimiser step, and return its figures."""
         started = time.perf_counter()
-        rows, rate_share = self.job.plan.rows(step), self.stage.rate_share(step)
+        rows, rate_share = self.job.plan.rows(self.stage, step), self.stage.rate_share(step)
         update = self._find_gradient(rows)
         # Under fp16 an overflow is routine: the loss scaler skips that step and lowers its scale.
         self._refuse_divergence(step + 1, update.loss, 0 if self.accelerator.scaler else update.grad_norm)
@@ -129,12 +134,13 @@ class StageRun:
             "loss": update.loss,
             "lr": self.stage.lr * rate_share,
             "grad_norm": update.grad_norm if math.isfinite(update.grad_norm) else None,
-            "tokens": rows.stop * mixture.row_tokens,
+            "tokens": (step + 1) * len(rows) * mixture.row_tokens,
             "tokens_per_second": len(rows) * mixture.row_tokens / seconds,
-            "bytes_per_second": (mixture.bytes_before(rows.stop) - mixture.bytes_before(rows.start))
-            / seconds,
             "memory_bytes": memory_used(machine.device),
         }
+        if self.stage.settings.data == "text":
+            text_bytes = mixture.bytes_before(rows.stop) - mixture.bytes_before(rows.start)
+            figures |= {"bytes_per_second": text_bytes / seconds, "softness": self.softness}
         if peak := peak_flops(machine.device, machine.precision):
             flops = self.fit.footprint.flops_per_token(mixture.sequence_length) * self.job.plan.batch_tokens
             figures["mfu"] = flops / seconds / (peak * machine.ranks)
@@ -146,7 +152,7 @@ class StageRun:
                 rows, self.accelerator.process_index, self.machine.ranks, self.fit.micro_batch
             )
             try:
-                batches = [self.job.mixture.batch(part) for part in own]
+                batches = [self.job.batch(self.stage, part, self.softness) for part in own]
                 return self.learner.find_gradient(batches, self.job.settings.max_grad_norm)
             except torch.OutOfMemoryError as error:
                 # Other ranks would be left waiting inside the pass, so only a lone one can try again.
@@ -170,7 +176,7 @@ class StageRun:
 
     def _save(self, done: int, bits_per_byte: float | None) -> None:
         scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
-        checkpoint = Checkpoint(done, done == self.stage.steps.stop, bits_per_byte, scaler)
+        checkpoint = Checkpoint(done, done == self.stage.steps.stop, bits_per_byte, scaler, self.softness)
         save_checkpoint(
             self.job.checkpoints, checkpoint, self.learner.packed, self.learner.optimizer.optimizer
         )

@@ -35,7 +35,7 @@ def _confirm_agreement(run: StageRun) -> None:
     """Ranks that share their gradients and their corpus have the same weights and rows."""
     parameters = trained_parameters(run.learner.packed).values()
     weights = [(p.full_tensor() if isinstance(p, DTensor) else p).sum().item() for p in parameters]
-    rows = run.job.mixture.batch(run.job.plan.rows(0)).targets.sum().item()
+    rows = run.job.batch(run.stage, range(run.job.plan.step_rows), 0).targets.sum().item()
     views = gather_object([(weights, rows)])
     if any(view != views[0] for view in views):
         raise AdaptError(

@@ -1,11 +1,14 @@
 """The training settings with every blank filled, scaled to the corpus and the model."""
 
 import math
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from adapt.errors import AdaptError
 from adapt.recipe.training import (
+    DEFAULT_CHAT_STAGE,
     DEFAULT_EPOCHS,
     DEFAULT_NEW_ROWS_SHARE,
     DEFAULT_RANK,
@@ -17,6 +20,8 @@ from adapt.recipe.training import (
 
 _STEPS_WANTED = 500
 _FINAL_RATE_SHARE = 0.1
+_CHAT_LENGTH = 1024
+_WATCHES_PER_STAGE = 8
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Circumstances:
     context: int | None
     has_new_rows: bool
     from_scratch: bool
+    chat_rows: Callable[[int], int] | None = None
+    """How many rows of a given length the conversations fill."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,13 @@ class PlannedStage:
     """Counted through the whole run, from 0."""
     lr: float
     embedding_lr: float
+    steps_on_data: int = 0
+    """How many steps earlier stages took on the same kind of data, which goes on where they left it."""
+
+    def is_watched(self, done: int) -> bool:
+        """Whether held-out text is scored now. That steers training, so the plan alone decides."""
+        interval = min(max(len(self.steps) // _WATCHES_PER_STAGE, 10), 200)
+        return (self.steps.stop - done) % interval == 0
 
     def rate_share(self, step: int) -> float:
         """A linear rise to the peak rate, then a cosine fall to a tenth of it."""
@@ -58,10 +72,16 @@ class Plan:
     def of(cls, resolved: Training) -> "Plan":
         assert resolved.sequence_length and resolved.batch_tokens and resolved.stages
         stages, first = [], 0
+        taken: Counter[str] = Counter()
         for number, stage in enumerate(resolved.stages):
             assert stage.tokens and stage.lr
             steps = range(first, first + math.ceil(stage.tokens / resolved.batch_tokens))
-            stages.append(PlannedStage(stage, number, steps, stage.lr, stage.embedding_lr or stage.lr))
+            stages.append(
+                PlannedStage(
+                    stage, number, steps, stage.lr, stage.embedding_lr or stage.lr, taken[stage.data]
+                )
+            )
+            taken[stage.data] += len(steps)
             first = steps.stop
         return cls(resolved.sequence_length, resolved.batch_tokens // resolved.sequence_length, tuple(stages))
 
@@ -73,29 +93,44 @@ class Plan:
     def batch_tokens(self) -> int:
         return self.step_rows * self.sequence_length
 
-    def rows(self, step: int) -> range:
-        return range(step * self.step_rows, (step + 1) * self.step_rows)
+    def rows(self, stage: PlannedStage, step: int) -> range:
+        """The rows of the stage's data that a step trains on."""
+        first = (stage.steps_on_data + step - stage.steps.start) * self.step_rows
+        return range(first, first + self.step_rows)
+
+    def rows_of(self, data: str) -> int:
+        return self.step_rows * sum(len(stage.steps) for stage in self.stages if stage.settings.data == data)
 
 
 def resolve(settings: Training, given: Circumstances) -> Training:
     stages = settings.stages or _default_stages(settings.tokens, given)
-    stages = tuple(_resolve_stage(stage, number, given) for number, stage in enumerate(stages))
-    budget = sum(stage.tokens or 0 for stage in stages)
+    if given.chat_rows and not any(stage.data == "chat" for stage in stages):
+        stages = (*stages, DEFAULT_CHAT_STAGE)
+    budget = sum(_tokens(stage, given.epoch_tokens) for stage in stages if stage.data == "text")
     batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 1024, 131_072)
-    length = settings.sequence_length or _default_length(batch_tokens, given.context)
+    length = settings.sequence_length or _default_length(batch_tokens, given)
     if given.context and length > given.context:
         raise AdaptError(
             f"`training.sequence_length` is {length}, but the model reads {given.context} tokens at most. "
             "Lower it."
         )
-    batch_tokens = max(1, batch_tokens // length) * length
-    filled = {"sequence_length": length, "batch_tokens": batch_tokens, "tokens": None, "stages": stages}
+    filled = {
+        "sequence_length": length,
+        "batch_tokens": max(1, batch_tokens // length) * length,
+        "tokens": None,
+        "stages": tuple(_resolve_stage(stage, number, length, given) for number, stage in enumerate(stages)),
+    }
     return settings.model_copy(update=filled)
 
 
-def _default_length(batch_tokens: int, context: int | None) -> int:
+def _tokens(stage: Stage, epoch_tokens: int) -> int:
+    return stage.tokens or math.ceil((stage.epochs or 1) * epoch_tokens)
+
+
+def _default_length(batch_tokens: int, given: Circumstances) -> int:
     """At least eight rows to a step where the batch allows, so that a step sees several documents."""
-    wanted = min(_power_of_two(batch_tokens / 8, 128, 2048), context or 2048)
+    least = _CHAT_LENGTH if given.chat_rows else 128
+    wanted = min(_power_of_two(batch_tokens / 8, least, 2048), given.context or 2048)
     return next((length for length in range(wanted, 7, -1) if batch_tokens % length == 0), wanted)
 
 
@@ -106,15 +141,18 @@ def _default_stages(tokens: int | None, given: Circumstances) -> tuple[Stage, ..
     return (Stage(train="new_rows", tokens=first), whole) if first else (whole,)
 
 
-def _resolve_stage(stage: Stage, number: int, given: Circumstances) -> Stage:
+def _resolve_stage(stage: Stage, number: int, length: int, given: Circumstances) -> Stage:
     if stage.train == "new_rows" and not given.has_new_rows:
         raise AdaptError(
             f"training.stages.{number} trains `new_rows`, but the tokenizer adds no token to a pretrained "
             "model. Train `embeddings`, `lora` or `all`."
         )
     lr, embedding_lr = (DEFAULT_SCRATCH_RATE, None) if given.from_scratch else DEFAULT_RATES[stage.train]
+    epoch_tokens = (
+        given.chat_rows(length) * length if given.chat_rows and stage.data == "chat" else given.epoch_tokens
+    )
     filled: dict[str, Any] = {
-        "tokens": stage.tokens or math.ceil((stage.epochs or 1) * given.epoch_tokens),
+        "tokens": _tokens(stage, epoch_tokens),
         "epochs": None,
         "lr": stage.lr or lr,
         "embedding_lr": stage.embedding_lr or (embedding_lr if given.has_new_rows else None),

@@ -2,15 +2,24 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from adapt import tokenizer
-from adapt.modeling.packed import Batch
+from adapt.modeling.packed import IGNORE, Batch
 from adapt.modeling.scoring import bits_per_byte, scoring_batches
 from adapt.training.job import Job
 from adapt.training.learner import Learner
+from adapt.training.soft_targets import softness
 
 _PROMPTS_PER_SPLIT = 2
 _PROMPT_TOKENS = 8
 _SAMPLE_TOKENS = 24
+
+
+@dataclass(frozen=True)
+class Observation:
+    bits_per_byte: dict[str, float]
+    softness: float
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,8 @@ class Watch:
     batches: dict[str, list[Batch]]
     vocabulary: tokenizer.TextTokenizer
     length: int
+    count_chances: torch.Tensor | None
+    """What the bigram counts give each target token, if soft targets are in use."""
 
     @classmethod
     def of(cls, job: Job, micro_batch: int) -> "Watch":
@@ -27,12 +38,19 @@ class Watch:
         batches = {
             name: scoring_batches(vocabulary, texts[name], length, micro_batch * length) for name in texts
         }
-        return cls(texts, batches, vocabulary, length)
+        counted = None
+        if job.settings.soft_targets:
+            pairs = [
+                (b.inputs[b.targets != IGNORE], b.targets[b.targets != IGNORE]) for b in batches["target"]
+            ]
+            counted = job.bigrams.chance(*map(torch.cat, zip(*pairs, strict=True)))
+        return cls(texts, batches, vocabulary, length, counted)
 
-    def bits_per_byte(self, learner: Learner) -> dict[str, float]:
-        return {
-            name: bits_per_byte(learner.nats(self.batches[name]), self.texts[name]) for name in self.texts
-        }
+    def observe(self, learner: Learner) -> "Observation":
+        losses = {name: learner.token_losses(batches) for name, batches in self.batches.items()}
+        scores = {name: bits_per_byte(losses[name].sum().item(), self.texts[name]) for name in losses}
+        counted = self.count_chances
+        return Observation(scores, 0.0 if counted is None else softness((-losses["target"]).exp(), counted))
 
     def samples(self, learner: Learner) -> list[tuple[str, str]]:
         """The beginnings of held-out documents, each with the model's likeliest continuation."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from adapt import tokenizer
 from adapt.modeling.packed import PackedModel
-from adapt.modeling.scoring import batch_nats, bits_per_byte, scoring_batches, windows
+from adapt.modeling.scoring import bits_per_byte, scoring_batches, windows
 from tests.tiny_models import VOCABULARY, save_tokenizer, tiny_model
 
 TEXTS = ["ಮಳೆ ಬಂತು", "Rain came early this year, and the tanks are full.", "A </s> in the text is text."]
@@ -15,7 +15,7 @@ TEXTS = ["ಮಳೆ ಬಂತು", "Rain came early this year, and the tanks are
 
 def score(model, vocabulary, texts, length=128, batch_tokens=1024):
     batches = scoring_batches(vocabulary, texts, length, batch_tokens)
-    return bits_per_byte(sum(batch_nats(model, batch, torch.device("cpu")) for batch in batches), texts)
+    return bits_per_byte(sum(model(*batch)[0].item() for batch in batches), texts)
 
 
 @settings(derandomize=True, max_examples=60)

@@ -105,15 +105,18 @@ def test_low_memory_stays_near_the_usual_run_and_resumes_exactly(
     assert_same_run(project, unbroken)
 
 
-def test_the_last_few_checkpoints_are_kept_with_the_best(project, tmp_path):
+def test_the_last_few_checkpoints_are_kept_and_the_best_is_delivered(project, tmp_path):
     # The rising rate wrecks the model, so the best lies early.
-    stages = "training.stages=[{train: all, tokens: 1600, lr: 3, warmup: 1}]"
-    assert project.run(stages, "training.checkpoint_every=1") == 0
-    best = min(project.metrics(), key=lambda figures: figures["held_out/target_bits_per_byte"])["step"]
-    assert best < 9
-    assert project.checkpoints() == [best, 9, 10]
+    assert project.run("training.stages=[{train: all, tokens: 4800, lr: 1, warmup: 1}]") == 0
+    assert [row["step"] for row in project.metrics() if "held_out/target_bits_per_byte" in row] == [
+        10,
+        20,
+        30,
+    ]
+    assert project.checkpoints() == [10, 28, 30]
     assert adapt("export", project.output, "--to", tmp_path / "best", "--checkpoint", "best") == 0
-    assert not same_weights(project.weights(tmp_path / "best"), project.weights())
+    assert same_weights(project.weights(tmp_path / "best"), project.weights())
+    assert any("scored best at step 10 of 30" in warning for warning in project.report()["warnings"])
 
 
 @pytest.mark.slow

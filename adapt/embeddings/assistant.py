@@ -1,0 +1,77 @@
+"""What makes a model an assistant: a chat template, stop tokens, and its tuned sibling's changes."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
+
+from adapt import tokenizer
+from adapt.embeddings.rows import replace_vocabulary
+from adapt.errors import AdaptError
+from adapt.files import Json, read_json, write_json, write_text
+from adapt.modeling.storage import load_model
+
+_DIFFERENCE = "difference.safetensors"
+_STOPS = "stop_ids.json"
+# For a base with no template of its own. It needs no token that the model has not been trained on.
+_PLAIN_TEMPLATE = """\
+{{- bos_token or eos_token }}
+{%- for message in messages %}
+{{- message.role | capitalize }}: {{ message.content | trim }}
+{{- eos_token if message.role == 'assistant' }}{{ '\\n' }}
+{%- endfor %}
+{{- 'Assistant:' if add_generation_prompt }}"""
+
+
+def write_assistant(initial: Path, base: Path | None, instruct: Path | None, folder: Path) -> Json:
+    """The run's tokenizer with a chat template and, given a sibling, its difference from the base."""
+    tokenizer.copy_files(initial, folder)
+    template = AutoTokenizer.from_pretrained(instruct or initial).chat_template
+    template = template.get("default") if isinstance(template, dict) else template
+    write_text(folder / "chat_template.jinja", template or _PLAIN_TEMPLATE)
+    config, stops = read_json(folder / "tokenizer_config.json"), []
+    config.pop("chat_template", None)
+    if base and instruct:
+        stops = _stop_ids(instruct)
+        _write_difference(base, instruct, initial, folder)
+    write_json(folder / "tokenizer_config.json", config)
+    write_json(folder / _STOPS, stops)
+    return {"template": "plain" if not template else "instruct" if instruct else "base"}
+
+
+@torch.no_grad()
+def make_assistant(model: PreTrainedModel, folder: Path) -> None:
+    if (folder / _DIFFERENCE).exists():
+        difference = load_file(folder / _DIFFERENCE)
+        for name, parameter in model.float().named_parameters():
+            parameter += difference[name]
+    if stops := read_json(folder / _STOPS):
+        model.generation_config.eos_token_id = list(
+            dict.fromkeys([*stops, *_listed(model.generation_config.eos_token_id)])
+        )
+
+
+@torch.no_grad()
+def _write_difference(base: Path, instruct: Path, initial: Path, folder: Path) -> None:
+    change, original = load_model(instruct, torch.float32), dict(load_model(base).named_parameters())
+    if {name: p.shape for name, p in change.named_parameters()} != {
+        name: p.shape for name, p in original.items()
+    }:
+        raise AdaptError("`model.instruct` has another shape than `model.base`. Name the base's own sibling.")
+    for name, parameter in change.named_parameters():
+        parameter -= original[name]
+    # A new token's row moves as those of its pieces did.
+    replace_vocabulary(change, tokenizer.base_pieces(base, initial), tokenizer.load(base).size, seed=0)
+    save_file({name: p.bfloat16() for name, p in change.named_parameters()}, folder / _DIFFERENCE)
+
+
+def _stop_ids(instruct: Path) -> list[int]:
+    declared = (instruct / "generation_config.json").exists() and GenerationConfig.from_pretrained(
+        instruct
+    ).eos_token_id
+    return [tokenizer.load(instruct).end_id, *_listed(declared or None)]
+
+
+def _listed(ids: int | list[int] | None) -> list[int]:
+    return [] if ids is None else ids if isinstance(ids, list) else [ids]

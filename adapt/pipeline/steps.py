@@ -1,0 +1,96 @@
+"""What each step before training reads from the run folder, and hands to its package."""
+
+import itertools
+import math
+from functools import partial
+from pathlib import Path
+
+from adapt import corpus, tokenizer
+from adapt.console import log
+from adapt.files import Json
+from adapt.hub import fetch_model
+from adapt.pipeline.fingerprints import text_digest
+from adapt.pipeline.folder import RunFolder
+from adapt.recipe import Recipe
+from adapt.training.plan import Circumstances
+from adapt.training.store import Role, open_store, write_store
+
+_TOKENIZER_CHECK_BYTES = 1_000_000
+
+
+def write_corpus(recipe: Recipe, pins: dict[str, str], draft: Path) -> Json:
+    statistics = corpus.prepare(
+        recipe.data, languages=recipe.language, seed=recipe.seed, pins=pins, folder=draft
+    )
+    splits = corpus.Corpus(draft)
+    digest = text_digest(itertools.chain(splits.train("target"), splits.train("replay")))
+    return {"statistics": statistics, "digest": digest}
+
+
+def write_tokenizer(recipe: Recipe, base: Path | None, folder: RunFolder, draft: Path) -> Json:
+    splits = corpus.Corpus(folder.corpus)
+    return tokenizer.build(
+        recipe.tokenizer,
+        base=base,
+        documents=partial(splits.train, "target"),
+        held_out=splits.held_out("target", _TOKENIZER_CHECK_BYTES),
+        other=splits.held_out("replay", _TOKENIZER_CHECK_BYTES),
+        seed=recipe.seed,
+        folder=draft,
+    )
+
+
+def write_initial(recipe: Recipe, base: Path | None, folder: RunFolder, draft: Path) -> Json:
+    from adapt import embeddings
+
+    if base:
+        summary = embeddings.adapt_base(base, folder.tokenizer, recipe.seed, draft)
+    else:
+        assert recipe.model and recipe.model.scratch
+        summary = embeddings.create_random(recipe.model.scratch, folder.tokenizer, recipe.seed, draft)
+    tokenizer.verify(draft, corpus.Corpus(folder.corpus).held_out("target", _TOKENIZER_CHECK_BYTES // 10))
+    return summary
+
+
+def write_tokens(recipe: Recipe, folder: RunFolder, draft: Path) -> None:
+    splits = corpus.Corpus(folder.corpus)
+    counts: dict[Role, int] = {"target": len(recipe.data.target), "replay": len(recipe.data.replay)}
+    sources = {role: [splits.train(role, index) for index in range(count)] for role, count in counts.items()}
+    write_store(tokenizer.load(folder.tokenizer), sources, draft)
+
+
+def write_assistant(
+    recipe: Recipe, pins: dict[str, str], base: Path | None, folder: RunFolder, draft: Path
+) -> Json:
+    from adapt import embeddings
+
+    instruct = fetch_model(recipe.instruct, weights=True, pins=pins) if recipe.instruct else None
+    return embeddings.write_assistant(folder.initial, base, instruct, draft)
+
+
+def write_conversations(recipe: Recipe, pins: dict[str, str], folder: RunFolder, draft: Path) -> Json:
+    from adapt.training import conversations
+
+    sources = (corpus.read_conversations(source, pins) for source in recipe.data.chat)
+    return conversations.write_conversations(folder.assistant, itertools.chain.from_iterable(sources), draft)
+
+
+def _chat_rows(folder: RunFolder, seed: int, length: int) -> int:
+    from adapt.training.conversations import Conversations
+
+    return len(Conversations(folder.conversations, length, seed).rows)
+
+
+def circumstances(recipe: Recipe, folder: RunFolder, initial: Json) -> Circumstances:
+    streams = open_store(folder.tokens)
+    replay_share = recipe.data.replay_share if any(stream.role == "replay" for stream in streams) else 0
+    if recipe.base and not replay_share:
+        log.warning("There is no replay text, so the model will forget other languages. Set `data.replay`.")
+    target = sum(len(s.tokens) * recipe.data.target[s.index].weight for s in streams if s.role == "target")
+    return Circumstances(
+        epoch_tokens=math.ceil(target / (1 - replay_share)),
+        context=initial["context"],
+        has_new_rows=initial["new_rows"] > 0,
+        from_scratch=recipe.base is None,
+        chat_rows=partial(_chat_rows, folder, recipe.seed) if recipe.data.chat else None,
+    )
