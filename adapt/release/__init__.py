@@ -1,1 +1,1 @@
-"""The result with its card, on the Hub."""
+"""The result as others meet it: its card and licence, the report page, the Hub and GGUF."""

@@ -1,63 +1,137 @@
-"""The result's `README.md`, and the base's notices beside it."""
+"""The result's `README.md`, with the base's notices beside it."""
 
 import re
-import shutil
 from pathlib import Path
 
-from adapt.evaluation.report import headline_table
-from adapt.files import Json, write_text
-from adapt.hub import NOTICE_FILES
-from adapt.recipe import Recipe
+import yaml
+
+from adapt.console import log
+from adapt.evaluation.report import tables
+from adapt.files import Json, file_digest, write_text
+from adapt.recipe.hub import Hub
+from adapt.release.account import Account, language_name, without_folders
+from adapt.release.licence import Licence
+
+_DIGEST = ".card"
+_UNPUBLISHED_KEYS = {"output", "tracking", "hub"}
 
 
-def write_card(folder: Path, recipe: Recipe, report: Json, base: Path | None) -> None:
+def write_card(folder: Path, account: Account, inherited: Licence) -> None:
+    """A card that someone has edited stays as it is."""
+    card, digest = folder / "README.md", folder / _DIGEST
+    inherited.write_notices(folder)
+    if card.exists() and digest.exists() and digest.read_text() != file_digest(card):
+        log.warning(
+            "%s has been edited, so no `hub` setting reaches it. Delete it to have it rewritten.", card
+        )
+        return
+    digest.unlink(missing_ok=True)
+    write_text(card, _render(account, inherited))
+    write_text(digest, file_digest(card))
+
+
+def _render(account: Account, inherited: Licence) -> str:
+    from huggingface_hub import ModelCard
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    recipe, report = account.recipe, account.report
+    licence = inherited.for_derivative(recipe.hub.license)
+    templates = Environment(
+        loader=PackageLoader("adapt.release"),
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    text = templates.get_template("card.md").render(
+        account=account,
+        title=recipe.hub.repo.rpartition("/")[2] if recipe.hub.repo else recipe.name,
+        licence=licence,
+        inherited=inherited,
+        usage=_fenced(_usage(account), "python"),
+        tables=tables(report),
+        # The corpus's warnings are advice to whoever ran the recipe, and may quote the text.
+        warnings=[warning for warning in report["warnings"] if warning not in report["corpus"]["warnings"]],
+        recipe=_fenced(_public_recipe(account), "yaml"),
+    )
+    return ModelCard(f"---\n{_metadata(account, licence)}\n---\n\n{text}").content
+
+
+def _metadata(account: Account, licence: Licence) -> str:
     from huggingface_hub import ModelCardData
+    from langcodes import standardize_tag
 
-    is_model = "training" in report
-    # A base in a folder goes unnamed, since its path is nobody else's business.
-    base_id = recipe.base if recipe.base and not Path(recipe.base).is_dir() else None
-    metadata = ModelCardData(
-        language=list(recipe.language),
-        base_model=base_id,
+    recipe = account.recipe
+    sources = (*recipe.data.target, *recipe.data.replay)
+    on_the_hub = account.base == recipe.base
+    return ModelCardData(
+        # The Hub's search knows a language by its two-letter code, where it has one.
+        language=list(dict.fromkeys([*recipe.language, *map(standardize_tag, recipe.language)])),
+        base_model=account.base if on_the_hub else None,
+        datasets=sorted({without_folders(source.dataset) for source in sources if source.dataset}) or None,
         library_name="transformers",
-        pipeline_tag="text-generation" if is_model else None,
-        tags=["adapt"],
-    )
-    header, rows = headline_table(report)
-    table = [
-        map(_as_text, header),
-        [":--", *["--:"] * (len(header) - 1)],
-        *(map(_as_text, row) for row in rows),
-    ]
-    made = (
-        f"A {'language model' if is_model else 'tokenizer'} for {', '.join(recipe.language)}, made with adapt"
-    )
-    made += f" from {_as_text(base_id)}, whose licence applies to it." if base_id else "."
-    if is_model:
-        made += f" It was trained on {report['training']['tokens']:,} tokens."
-    name = recipe.hub.repo or "path/to/this/folder"
-    classes = ["AutoModelForCausalLM", "AutoTokenizer"] if is_model else ["AutoTokenizer"]
-    usage = [
-        f"from transformers import {', '.join(classes)}",
-        "",
-        f"tokenizer = AutoTokenizer.from_pretrained({name!r})",
-    ]
-    if is_model:
-        usage.append(f"model = AutoModelForCausalLM.from_pretrained({name!r})")
-    sections = [
-        f"---\n{metadata.to_yaml()}\n---",
-        f"# {_as_text(recipe.name)}",
-        made,
-        "\n".join(["```python", *usage, "```"]),
-        "Measured on text that was not trained on. Lower is better.",
-        "\n".join(f"| {' | '.join(cells)} |" for cells in table),
-    ]
-    write_text(folder / "README.md", "\n\n".join(sections) + "\n")
-    for pattern in NOTICE_FILES:
-        for notice in filter(Path.is_file, base.glob(pattern) if base else ()):
-            shutil.copyfile(notice, folder / notice.name)
+        pipeline_tag="text-generation" if account.is_model else None,
+        tags=["adapt"] if account.is_model else ["adapt", "tokenizer"],
+        license=licence.id,
+        **licence.details,
+        **_gate_texts(recipe.hub),
+    ).to_yaml()
 
 
-def _as_text(text: str) -> str:
-    """Keep Markdown and HTML from reading anything into it."""
-    return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", " ".join(text.split()))
+def _gate_texts(hub: Hub) -> Json:
+    texts = hub.gate.chosen() if hub.gate else {}
+    return {f"extra_gated_{key.replace('button', 'button_content')}": text for key, text in texts.items()}
+
+
+def _usage(account: Account) -> str:
+    name = account.recipe.hub.repo or "."
+    text = language_name(account.recipe.language[0], in_itself=True)
+    where = "" if account.recipe.hub.repo else "  # this folder"
+    tokenizer = f"tokenizer = AutoTokenizer.from_pretrained({name!r}){where}"
+    if not account.is_model:
+        lines = [
+            "from transformers import AutoTokenizer\n",
+            f"{tokenizer}\n",
+            f"ids = tokenizer({text!r})['input_ids']",
+            "print(ids, tokenizer.decode(ids, skip_special_tokens=True))",
+        ]
+        return "\n".join(lines)
+    prompt = [f"inputs = tokenizer({text!r}, return_tensors='pt')"]
+    if account.chats:
+        prompt = [
+            f"messages = [{{'role': 'user', 'content': {text!r}}}]",
+            "inputs = tokenizer.apply_chat_template(",
+            "    messages, add_generation_prompt=True, return_dict=True, return_tensors='pt'\n)",
+        ]
+    lines = [
+        "from transformers import AutoModelForCausalLM, AutoTokenizer\n",
+        tokenizer,
+        f"model = AutoModelForCausalLM.from_pretrained({name!r})\n",
+        *prompt,
+        "output = model.generate(**inputs, max_new_tokens=40, do_sample=True)",
+        "print(tokenizer.decode(output[0], skip_special_tokens=True))",
+    ]
+    return "\n".join(lines)
+
+
+def _public_recipe(account: Account) -> str:
+    keys = without_folders(account.recipe.chosen(exclude=_UNPUBLISHED_KEYS))
+    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip()
+
+
+class _Markdown(str):
+    """What the template takes as it is. All else is escaped."""
+
+
+def _fenced(code: str, language: str) -> _Markdown:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return _Markdown(f"{fence}{language}\n{code}\n{fence}")
+
+
+def _as_text(value: object) -> str:
+    """Keep Markdown and HTML from reading anything into it, but for a `key` of the recipe."""
+    if isinstance(value, _Markdown):
+        return value
+    special = r"(`[\w.: ]+`)|[\\`*_\[\]<>|&#~$]"
+    return re.sub(special, lambda match: match[1] or f"\\{match[0]}", " ".join(str(value).split()))

@@ -1,14 +1,27 @@
 """Publishing a folder. A repository stays private until its files and its gate are in place."""
 
-from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from adapt.errors import AdaptError
 from adapt.hub import explained
 from adapt.recipe.hub import Hub
 
+_WEIGHTS = "model*.safetensors*"
 # Left by an earlier upload, these would be loaded in place of the new files, or beside them.
-_REPLACED = ["model*.safetensors*", "tokenizer*", "*.model", "chat_template.*", "special_tokens_map.json"]
+_REPLACED = (
+    _WEIGHTS,
+    "adapter_*",
+    "tokenizer*",
+    "*.model",
+    "tekken.json",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.*",
+    "additional_chat_templates/*",
+)
 
 
 def check_repository(hub: Hub) -> str:
@@ -29,8 +42,18 @@ def check_repository(hub: Hub) -> str:
     return repo
 
 
-def upload(folder: Path, hub: Hub, leave_out: Sequence[str]) -> str:
-    """Upload in one commit, and return the repository's address."""
+def published_files(folder: Path) -> dict[str, Path]:
+    """By their names in the repository. Hidden files stay behind, since they hold paths or secrets."""
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {
+        name.as_posix(): folder / name
+        for name in names
+        if not any(part.startswith(".") for part in name.parts)
+    }
+
+
+def upload(folder: Path, hub: Hub) -> str:
+    """Return the repository's address."""
     from huggingface_hub import HfApi
 
     api = HfApi()
@@ -39,17 +62,27 @@ def upload(folder: Path, hub: Hub, leave_out: Sequence[str]) -> str:
         with explained(f"the upload to {repo}"):
             if hub.gated:
                 api.update_repo_settings(repo, gated=hub.gated)
-            api.upload_folder(
-                repo_id=repo,
-                folder_path=folder,
-                ignore_patterns=list(leave_out),
-                delete_patterns=_REPLACED,
-                commit_message="Upload with adapt",
-            )
+            _commit(repo, published_files(folder))
             if not hub.private:
                 api.update_repo_settings(repo, private=False)
-    except (AdaptError, RuntimeError) as error:  # The client reports a failed large file as the latter.
+    # The client reports a failed large file as the second, and a card that the Hub rejects as the third.
+    except (AdaptError, RuntimeError, ValueError) as error:
         raise AdaptError(
             f"{error}\nNothing is lost: the result is in {folder}, and the same command uploads it."
         ) from error
     return f"{api.endpoint}/{repo}"
+
+
+def _commit(repo: str, files: dict[str, Path]) -> None:
+    """Not `upload_folder`, which may make several commits, and between them a model that does not load."""
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+    api = HfApi()
+    others = [name for name in api.list_repo_files(repo) if name not in files]
+    stale = [name for name in others if any(fnmatch(name, pattern) for pattern in _REPLACED)]
+    if "config.json" not in files and any(fnmatch(name, _WEIGHTS) for name in stale):
+        raise AdaptError(
+            f"{repo} holds a model, which another tokenizer would break. Choose another `hub.repo`."
+        )
+    operations = [*map(CommitOperationDelete, stale), *(CommitOperationAdd(*file) for file in files.items())]
+    api.create_commit(repo, operations, commit_message="Upload with adapt")

@@ -1,0 +1,75 @@
+"""The recipe that `adapt new` writes."""
+
+import json
+import re
+from pathlib import Path
+
+from langcodes import Language
+
+from adapt.errors import AdaptError
+from adapt.files import write_json
+from adapt.recipe.json_schema import recipe_schema
+
+SCHEMA_FILE = "adapt.schema.json"
+_UNDETERMINED = "und"
+_RECIPE = """\
+# yaml-language-server: $schema={schema}
+name: {name}
+language: {language}  # {language_note}
+
+model:
+  # Small and open, to try things out. For a real run, take a larger one such as meta-llama/Llama-3.2-1B.
+  base: HuggingFaceTB/SmolLM2-135M
+
+data:
+  # Fill in this line: files, folders or globs of text, CSV, JSON, Parquet or SQLite, relative to this file.
+  # As in [books/, {{path: news.csv, column: body}}, {{dataset: wikimedia/wikipedia, config: 20231101.kn}}]
+  target: []
+  # replay: [english/]  # text that the model should not forget
+
+# All else follows from the size of the text, and `adapt check` shows the plan. To choose for yourself:
+# tokenizer: {{new_tokens: 8000}}
+# training: {{tokens: 20M}}
+# tracking: {{wandb: my-project}}
+# hub: {{repo: me/my-model, private: true}}
+
+# For a tokenizer alone, remove `model` and add:
+# tokenizer: {{method: bpe, vocab_size: 16000}}
+# For a new model as well, keep that line and put this in place of `model`:
+# model: {{scratch: {{model_type: gpt2, n_layer: 4, n_embd: 256, n_head: 4}}}}
+"""
+
+
+def write_starter(target: Path) -> Path:
+    """`target` is a name, perhaps with a folder or a YAML suffix. Returns the recipe's path."""
+    if target.name in ("", ".."):
+        raise AdaptError("Give the recipe a name, as in `adapt new kannada`.")
+    path = target if target.suffix in (".yaml", ".yml") else target.with_name(f"{target.name}.yaml")
+    if path.exists():
+        raise AdaptError(f"{path} exists already. Choose another name, or edit that file.")
+    code = _language_named(path.stem)
+    text = _RECIPE.format(
+        schema=SCHEMA_FILE,
+        name=json.dumps(path.stem, ensure_ascii=False),
+        language=code or _UNDETERMINED,
+        language_note=Language.get(code).display_name()
+        if code
+        else "put your ISO 639-3 code here, such as kan",
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise AdaptError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
+    write_json(path.with_name(SCHEMA_FILE), recipe_schema())
+    return path
+
+
+def _language_named(name: str) -> str | None:
+    """The ISO 639-3 code that a name such as `kan`, `kannada-small` or `ಕನ್ನಡ` stands for."""
+    if re.fullmatch("[a-z]{3}", name) and Language.get(name).is_valid():
+        return name
+    try:
+        return Language.find(re.split("[-_.]", name)[0]).to_alpha3()
+    except LookupError:
+        return None
