@@ -101,11 +101,7 @@ class Vocabulary:
         by_id = {index: token for token, index in self.ids.items()}
         return [by_id.get(index, "") for index in range(self.base_size + len(self.new))]
 
-    def merges(self) -> list[Merge]:
-        """In order of rank. Of a merge that stands twice, the earlier place counts."""
-        return list(dict.fromkeys([*self._first, *self._merges, *self._last]))
-
     def spec(self) -> Json:
-        return self._spec | {
-            "model": self._spec["model"] | {"vocab": dict(self.ids), "merges": self.merges()}
-        }
+        # Of a merge that stands twice, the earlier place counts.
+        merges = list(dict.fromkeys([*self._first, *self._merges, *self._last]))
+        return self._spec | {"model": self._spec["model"] | {"vocab": dict(self.ids), "merges": merges}}

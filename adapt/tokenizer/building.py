@@ -91,11 +91,9 @@ def _make(settings: TokenizerSettings, base: Base | None, sample: Sample, other:
     if not settings.needs_base:
         return train_bpe(settings, sample) if settings.method == "bpe" else train_unigram(settings, sample)
     assert base, "the recipe requires a base for this method"
-    return (
-        extend(settings, base, sample, other)
-        if settings.method == "extend"
-        else add_tokens(settings, base, sample)
-    )
+    if settings.method == "add_tokens":
+        return add_tokens(settings, base, sample)
+    return extend(settings, base, sample, other)
 
 
 def _save(folder: Path, outcome: Outcome, settings: TokenizerSettings, base: Base | None) -> None:
@@ -139,6 +137,12 @@ def _announce(summary: Json) -> None:
     if result["words"]:
         before = f", from the base's {base['tokens_per_word']:.2f}" if base else ""
         log.info("Held-out text takes %.2f tokens per word%s.", result["tokens_per_word"], before)
+        if base and base["floor"] and result["floor"]:
+            log.info(
+                "Its splitting allows no fewer than %.2f, and the base's %.2f.",
+                result["floor"],
+                base["floor"],
+            )
         exact, texts = result["round_trips"]["exact"], result["texts"]
         log.info("Round-trip check: %s of %s held-out texts come back exactly.", f"{exact:,}", f"{texts:,}")
     for warning in summary["warnings"]:

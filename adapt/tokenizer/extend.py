@@ -60,6 +60,8 @@ def extend(settings: TokenizerSettings, base: Base, sample: Sample, other: Seque
         new = list(islice(tokens, limit))
         spec = splitter.applied_to(vocabulary.spec())
 
+    if base.rebuilt_for and settings.splitter == "llama.cpp":
+        warnings.append(f"A `{base.rebuilt_for}` model must keep its own splitter, which llama.cpp also has.")
     if affected:
         warnings.append(
             f"A new byte prefix also starts some characters of other scripts ({', '.join(affected)}), "

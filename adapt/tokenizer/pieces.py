@@ -14,12 +14,7 @@ def base_pieces(base: Path, result: Path) -> list[list[int]]:
     """For each id of the result, the base's ids that spell it: one if it has the token, none if it cannot."""
     old, new = load(base), load(result)
     same_spelling = old.spelling == new.spelling
-    # Where a token has two roles, the one that ends documents matters most.
-    by_role = {
-        new.roles[role]: old.roles.get(role) for role in ("unk", "pad", "bos", "eos") if role in new.roles
-    }
-    if by_role.get(new.roles.get("bos", -1), 0) is None:
-        by_role[new.roles["bos"]] = old.roles.get("eos")
+    by_role = _ids_by_role(old, new)
 
     def pieces(index: int) -> list[int]:
         token = new.backend.id_to_token(index)
@@ -28,11 +23,19 @@ def base_pieces(base: Path, result: Path) -> list[list[int]]:
             return []
         if old.ids.get(token) == index and (special or same_spelling):
             return [index]
-        if special or index in by_role:
-            return [found for found in (by_role.get(index), old.ids.get(token)) if found is not None][:1]
+        if index in by_role:
+            return [by_role[index]]
+        if special:
+            return [old.ids[token]] if token in old.ids else []
         return _segment(old, new.bytes_of(index))
 
     return [pieces(index) for index in range(new.size)]
+
+
+def _ids_by_role(old: TextTokenizer, new: TextTokenizer) -> dict[int, int]:
+    """From the new special tokens to the old. A base without BOS starts its documents with EOS."""
+    roles = {"bos": old.roles["eos"]} | old.roles if "eos" in old.roles else old.roles
+    return {index: roles[role] for role, index in new.roles.items() if role in roles}
 
 
 def _segment(base: TextTokenizer, data: bytes) -> list[int]:

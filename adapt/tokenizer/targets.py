@@ -17,6 +17,7 @@ from adapt.tokenizer.text import TextTokenizer
 LATIN = "Latn"
 # A rarer script is taken for quotation, and keeps its ids.
 _MIN_SHARE = 0.05
+_NOTABLE_SHARE = 0.01
 # Bases spell English in about 1.2 tokens a word, and a language that they lack in over 2.
 _WELL_SERVED = 1.8
 # Zero-width space, non-joiner and joiner.
@@ -56,18 +57,19 @@ def choose_targets(named: tuple[str, ...], sample: Sample, base: TextTokenizer) 
         return Targets(tuple(dict.fromkeys(named))), []
     if not counts:
         raise AdaptError("The corpus holds no letters of any script. Check `data.target` and its column.")
-    (main, _), *others = counts.most_common()
-    scripts, warnings = [main], []
-    for script, count in others:
-        share = count / counts.total()
-        if share >= _MIN_SHARE and not (script == LATIN and _serves_latin_well(base, sample)):
-            scripts.append(script)
-        elif share >= _MIN_SHARE / 5 and script != LATIN:
-            warnings.append(
-                f"{script_name(script)} is {share:.1%} of the corpus's letters, and gets no new tokens. "
-                "To give it some, list every script in `tokenizer.scripts`."
-            )
-    return Targets(tuple(scripts)), warnings
+    shares = {script: count / counts.total() for script, count in counts.most_common()}
+    # English beside another script is left as it is, even where it is the larger part.
+    beside_latin = any(share >= _MIN_SHARE for script, share in shares.items() if script != LATIN)
+    if LATIN in shares and beside_latin and _serves_latin_well(base, sample):
+        del shares[LATIN]
+    threshold = min(_MIN_SHARE, max(shares.values()))
+    warnings = [
+        f"{script_name(script)} is {share:.1%} of the corpus's letters, and gets no new tokens. "
+        "To give it some, list every script in `tokenizer.scripts`."
+        for script, share in shares.items()
+        if _NOTABLE_SHARE <= share < threshold
+    ]
+    return Targets(tuple(script for script, share in shares.items() if share >= threshold)), warnings
 
 
 def _serves_latin_well(base: TextTokenizer, sample: Sample) -> bool:
@@ -80,8 +82,8 @@ def _serves_latin_well(base: TextTokenizer, sample: Sample) -> bool:
 def word_pattern(scripts: Iterable[str]) -> str:
     """A run of the scripts' characters, digits apart. What no script owns may continue a word, not start it.
 
-    Their own punctuation counts, or Tibetan would be cut at every syllable. Classes are written out,
-    since regex engines differ in their names for scripts and in their versions of Unicode.
+    Their own punctuation counts, or Tibetan would be cut at every syllable and Burmese cost 5% more.
+    Classes are written out, since regex engines differ in their names for scripts and in their Unicode.
     """
     own = "".join(regex.findall(r"[^\p{N}\s]", "".join(_characters(*scripts))))
     return f"{_character_class(own)}{_character_class(own + _continuers())}*"

@@ -100,6 +100,12 @@ def test_english_and_quotations_in_the_corpus_keep_their_ids(build, gpt2):
         build(gpt2, text, scripts="Thai")
 
 
+def test_english_keeps_its_ids_even_as_the_larger_part(build, gpt2):
+    built = build(gpt2, ENGLISH * 3 + KANNADA[:30], new_tokens=500)
+    assert built.summary["scripts"] == ["Kannada"]
+    assert built.keeps_ids_of(ENGLISH)
+
+
 def test_merges_continue_from_the_base_segmentation(build, tmp_path):
     built = build(base_with_merges(tmp_path / "base", (b"b", b"c")), ["abcd"] * 30)
     assert built.auto().tokenize("abcd") == ["abcd"]
@@ -107,7 +113,7 @@ def test_merges_continue_from_the_base_segmentation(build, tmp_path):
 
 
 def test_characters_form_before_base_tokens_that_straddle_them(build, tmp_path):
-    """As Llama 3's do in Burmese: the end of U+103A with the start of the next letter."""
+    """This base joins the end of U+103A to the start of the next letter."""
     base = base_with_merges(tmp_path / "base", (b"\xe1", b"\x80"), (b"\xba", b"\xe1\x80"))
     result = build(base, ["က်ခ က်ဂ က်င"] * 30, held_out=[]).tokenizer
     assert all(is_text(result.bytes_of(index)) for index in result.encode(["ခ်က ဂ်င"])[0])
@@ -195,6 +201,12 @@ def test_verify_catches_a_class_that_discards_the_splitting(build, tmp_path):
 def test_qwen2_gets_merges_where_its_splitting_will_do(build, tmp_path):
     built = build(samples.qwen2(tmp_path / "base"), invented("Cyrillic", marks=[""]), new_tokens=100)
     assert (built.summary["as_added_tokens"], built.summary["warnings"]) == (False, [])
+
+
+def test_qwen2_says_that_it_cannot_take_another_splitter(build, tmp_path):
+    built = build(samples.qwen2(tmp_path / "base"), new_tokens=100, splitter="llama.cpp")
+    assert (built.summary["splitter"], built.summary["as_added_tokens"]) == ("base", False)
+    assert "must keep its own splitter" in built.warnings
 
 
 def test_keep_changes_no_id_and_reads_no_text(build, gpt2):
