@@ -70,9 +70,8 @@ def survey(shard: Shard, *, nfc: bool, scripts: Collection[str], with_lines: boo
         normalized = [unicodedata.normalize("NFC", document.decode()).encode() for document in documents]
         tally.normalized_documents = sum(map(bytes.__ne__, documents, normalized))
         shard.save(documents := normalized)
-    return Surveyed(
-        shard, tally, hash_texts(documents, seed), *distinct_lines(documents if with_lines else [])
-    )
+    line_hashes, line_counts = distinct_lines(documents if with_lines else [])
+    return Surveyed(shard, tally, hash_texts(documents, seed), line_hashes, line_counts)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 A document is held out if its seeded hash is among the lowest 5% of all possible hashes, whatever else the
 corpus holds. A long one gives 5% of itself, so that a single book has a split too. Only at the extremes
-does the rest of the corpus matter: a tiny one gives a little more, and a huge one less. As a corpus grows,
-either can return held-out text to training, and neither holds out what was trained on.
+does the rest of the corpus matter: a tiny one is spared bad luck, and a huge one gives less.
 """
 
 import math
