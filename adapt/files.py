@@ -10,6 +10,8 @@ from typing import Any
 
 import xxhash
 
+from adapt.errors import AdaptError
+
 Json = dict[str, Any]
 
 
@@ -48,6 +50,11 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         promote(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise AdaptError(f"{folder} is not empty. Give a new folder.")
 
 
 def write_text(path: Path, text: str) -> None:

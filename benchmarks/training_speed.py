@@ -7,17 +7,16 @@ All get the same model, rows, precision and micro-batch. Without CORPUS_DIR the 
 
 import argparse
 import importlib.util
-import multiprocessing
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from adapt.console import print_table
 from adapt.pipeline.folder import RunFolder
 from adapt.pipeline.preparation import prepare
 from adapt.recipe import Recipe
+from benchmarks.processes import alone, peak_resident_memory
 
 WARM_UP, TIMED = 2, 4
 SAMPLES = Path(__file__).parents[1] / "recipes" / "quickstart" / "kannada"
@@ -51,11 +50,7 @@ def job_of(recipe):
 def peak_memory():
     import torch
 
-    if torch.cuda.is_available():
-        return torch.cuda.max_memory_allocated()
-    # Not getrusage's figure, which a new process inherits from its parent.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    return torch.cuda.max_memory_allocated() if torch.cuda.is_available() else peak_resident_memory()
 
 
 def run_adapt(recipe):
@@ -129,11 +124,6 @@ def matmul_peak(precision):
         (matrix @ matrix)[0, 0].item()
         times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times)
-
-
-def alone(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def measure(options, folder):

@@ -5,7 +5,7 @@ name: kinyarwanda
 language: kin
 
 model:
-  scratch: {model_type: gpt2, n_layer: 6, n_head: 6, n_embd: 384, n_positions: 256}
+  scratch: {model_type: gpt2, n_layer: 4, n_head: 4, n_embd: 256, n_positions: 256}
 
 data:
   target: [../data/kinyarwanda/]

@@ -38,6 +38,7 @@ class Project:
             "model": {"base": str(base)},
             "data": {"target": ["kannada.txt"], "replay": ["english.txt"], "replay_share": 0.25},
             "tokenizer": {"new_tokens": 200},
+            "embeddings": {"init": "subword_mean"},
             "training": {
                 "sequence_length": 32,
                 "batch_tokens": 160,
@@ -71,7 +72,7 @@ class Project:
 
 
 def adapt(*arguments):
-    AcceleratorState._reset_state(reset_partial_state=True)  # It keeps the last run's precision.
+    AcceleratorState._reset_state(reset_partial_state=True)  # It keeps the last test's device.
     return main(list(map(str, arguments)))
 
 

@@ -9,7 +9,7 @@ PACKAGE = ROOT / "adapt"
 LAYERS = [
     *("errors", "files", "console", "scripts", "hub", "recipe"),
     *("corpus", "tokenizer", "modeling", "embeddings", "training", "evaluation", "release"),
-    *("pipeline", "cli", "train", "__main__", "__init__"),
+    *("pipeline", "api", "cli", "train", "__main__", "__init__"),
 ]
 
 

@@ -1,6 +1,7 @@
 """Writes the `initial` folder, from a base model or from random weights."""
 
 import difflib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from adapt import tokenizer
-from adapt.embeddings.rows import Pieces, new_token_ids, replace_vocabulary
+from adapt.console import log
+from adapt.embeddings.fitting import Sample, fit_new_rows
+from adapt.embeddings.rows import Pieces, flatten_new_rows, new_token_ids, replace_vocabulary
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.modeling.conformance import check_conformance
@@ -19,7 +22,15 @@ _NEW_IDS = "new_token_ids.json"
 _SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
-def adapt_base(base: Path, tokenizer_folder: Path, seed: int, folder: Path) -> Json:
+def adapt_base(
+    base: Path,
+    tokenizer_folder: Path,
+    seed: int,
+    folder: Path,
+    init: str = "subword_mean",
+    sample: Callable[[], Sample] | None = None,
+) -> Json:
+    """`auto` and `calibrated` need a sample."""
     model = load_model(base)
     base_size, rows = tokenizer.load(base).size, len(model.get_input_embeddings().weight)
     # A few bases declare tokens that they have no row for.
@@ -27,7 +38,16 @@ def adapt_base(base: Path, tokenizer_folder: Path, seed: int, folder: Path) -> J
     pieces = [[piece for piece in spelling if piece < rows] for spelling in spellings]
     replace_vocabulary(model, pieces, base_size, seed)
     _carry_special_ids(model, pieces, tokenizer.load(tokenizer_folder).special_ids)
-    return {"init": "subword_mean", **_save(model, new_token_ids(pieces), tokenizer_folder, folder)}
+    new_ids, used = new_token_ids(pieces), "subword_mean"
+    if new_ids and init == "transformers":
+        flatten_new_rows(model, new_ids, base_size, seed)
+        used = init
+    elif new_ids and init != "subword_mean":
+        assert sample
+        if fit_new_rows(model, new_ids, sample(), seed, only_if_better=init == "auto"):
+            used = "calibrated"
+    log.info("%d new rows start from `%s`.", len(new_ids), used)
+    return {"init": used, **_save(model, new_ids, tokenizer_folder, folder)}
 
 
 def create_random(settings: dict[str, Any], tokenizer_folder: Path, seed: int, folder: Path) -> Json:
@@ -83,6 +103,6 @@ def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, fo
         model.generation_config.suppress_tokens = None
     save_model(model, tokenizer_folder, folder)
     write_json(folder / _NEW_IDS, new_ids)
+    sizes = {"new_rows": len(new_ids), "rows": rows, "parameters": model.num_parameters()}
     check_conformance(model)
-    context = context_length(model.config)
-    return {"new_rows": len(new_ids), "rows": rows, "parameters": model.num_parameters(), "context": context}
+    return {**sizes, "context": context_length(model.config)}

@@ -39,16 +39,26 @@ def subword_mean(matrix: Tensor, pieces: Pieces, base_size: int, generator: torc
 def replace_vocabulary(model: PreTrainedModel, pieces: Pieces, base_size: int, seed: int) -> None:
     """Give the model a row for each token. An extended matrix keeps the padding rows that stay unused."""
     generator = torch.Generator().manual_seed(seed)
-    filled = [subword_mean(matrix, pieces, base_size, generator) for matrix in _matrices(model)]
+    filled = [subword_mean(matrix, pieces, base_size, generator) for matrix in token_matrices(model)]
     extends = len(pieces) >= base_size
     size = max(len(pieces), len(model.get_input_embeddings().weight)) if extends else len(pieces)
     model.get_input_embeddings().padding_idx = None  # It may lie beyond a smaller vocabulary.
     model.resize_token_embeddings(size, mean_resizing=False)
-    for matrix, rows in zip(_matrices(model), filled, strict=True):
+    for matrix, rows in zip(token_matrices(model), filled, strict=True):
         matrix[: len(rows)] = rows
 
 
-def _matrices(model: PreTrainedModel) -> list[Tensor]:
+@torch.no_grad()
+def flatten_new_rows(model: PreTrainedModel, new_ids: list[int], base_size: int, seed: int) -> None:
+    """As transformers' `resize_token_embeddings` leaves them: all but equal to the mean row."""
+    generator = torch.Generator().manual_seed(seed)
+    for matrix in token_matrices(model):
+        known = matrix[:base_size].float()
+        noise = torch.randn(len(new_ids), *known.shape[1:], generator=generator)
+        matrix[new_ids] = (known.mean(0) + 1e-9**0.5 * known.std(0) * noise).to(matrix.dtype)
+
+
+def token_matrices(model: PreTrainedModel) -> list[Tensor]:
     """Every parameter that has a row for each token, once."""
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     return list(dict.fromkeys([*embedding.parameters(), *head.parameters()]))

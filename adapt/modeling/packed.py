@@ -99,14 +99,16 @@ class PackedModel(nn.Module):
     def matrices(self) -> list[Rows]:
         return [self.input_rows] if self.output_rows is None else [self.input_rows, self.output_rows]
 
-    def hidden_states(self, inputs: Tensor, positions: Tensor) -> Tensor:
+    def head_inputs(self, inputs: Tensor, positions: Tensor) -> Tensor:
+        """Hidden states whose products with the output rows are the logits."""
         embedded = self.input_rows(self.slots[inputs]) * self.input_scale
         if "flash" in self.config._attn_implementation:
             # FlashAttention looks for packed documents only in a batch of one row.
             embedded, positions = embedded.flatten(0, 1)[None], positions.flatten()[None]
         # A cache or an attention mask would each let documents see one another.
         output = self.body(inputs_embeds=embedded, position_ids=positions, use_cache=False)
-        return output.last_hidden_state.view(*inputs.shape, -1)
+        hidden = output.last_hidden_state.view(*inputs.shape, -1) * self.logit_scale
+        return functional.pad(hidden, (0, 1), value=1) if self.has_bias else hidden
 
     def forward(
         self,
@@ -119,9 +121,7 @@ class PackedModel(nn.Module):
 
         Soft targets change the gradient, not these figures. With no targets: each row's next logits.
         """
-        hidden, blocks = self.hidden_states(inputs, positions) * self.logit_scale, self.matrices[-1].blocks
-        if self.has_bias:
-            hidden = functional.pad(hidden, (0, 1), value=1)
+        hidden, blocks = self.head_inputs(inputs, positions), self.matrices[-1].blocks
         if targets is None:
             return torch.cat([hidden[:, -1] @ block.T for block in blocks], dim=1)[:, self.slots]
         scored = targets != IGNORE

@@ -4,7 +4,12 @@ from accelerate import Accelerator
 
 from adapt import corpus, tokenizer
 from adapt.console import log
+from adapt.embeddings.calibration import ROUNDS
+from adapt.embeddings.fitting import ROW_LENGTH, Sample
+from adapt.modeling.bigrams import Bigrams
 from adapt.modeling.hardware import device_name
+from adapt.modeling.packed import Batch
+from adapt.modeling.scoring import scoring_batches
 from adapt.pipeline.fingerprints import source_weights
 from adapt.pipeline.folder import RunFolder
 from adapt.recipe import Recipe
@@ -13,7 +18,7 @@ from adapt.training.conversations import Conversations
 from adapt.training.fitting import Machine
 from adapt.training.job import Job
 from adapt.training.plan import Plan
-from adapt.training.store import open_store
+from adapt.training.store import Stream, open_store
 from adapt.training.weights import Lineage
 
 # Held-out text of this many steps' worth is scored at each checkpoint.
@@ -31,11 +36,9 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
     mixture = Mixture(
         streams, shares, plan.sequence_length, vocabulary.start_id, vocabulary.end_id, recipe.seed
     )
-    held_out: dict[str, list[str]] = {}
-    for stream in streams:
-        if stream.role not in held_out:
-            limit = _WATCHED_STEPS * plan.batch_tokens * stream.text_bytes // len(stream.tokens)
-            held_out[stream.role] = corpus.Corpus(folder.corpus).held_out(stream.role, limit)
+    firsts = {stream.role: stream for stream in reversed(streams)}
+    watched = _WATCHED_STEPS * plan.batch_tokens
+    held_out = {str(role): _held_out(folder, firsts[role], watched) for role in sorted(firsts, reverse=True)}
     conversations = Conversations(folder.conversations, plan.sequence_length, recipe.seed)
     if plan.rows_of("chat") and conversations.too_long:
         log.warning(
@@ -44,6 +47,31 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
         )
     lineage = Lineage(plan, folder.initial, folder.checkpoints, folder.assistant)
     return Job(recipe.training, mixture, conversations, lineage, folder.metrics, held_out)
+
+
+def calibration_sample(folder: RunFolder, seed: int) -> Sample:
+    streams, vocabulary = open_store(folder.tokens), tokenizer.load(folder.tokenizer)
+    ends = vocabulary.start_id, vocabulary.end_id
+    target, replay = ([stream for stream in streams if stream.role == role] for role in ("target", "replay"))
+
+    def batches(sources: list[Stream], count: int) -> list[Batch]:
+        # Another seed than training's, which would otherwise begin with the same text.
+        mixture = Mixture(sources, mixture_shares(sources, {}, 0.5), ROW_LENGTH, *ends, seed ^ 1)
+        return [mixture.batch(range(8 * number, 8 * number + 8)) for number in range(count if sources else 0)]
+
+    held_out = _held_out(folder, target[0], 512)
+    return Sample(
+        Bigrams.count([stream.tokens for stream in target], vocabulary.size, *ends),
+        batches(target, ROUNDS),
+        batches(replay, 8),
+        scoring_batches(vocabulary, held_out, ROW_LENGTH, 8 * ROW_LENGTH),
+        vocabulary.start_id,
+    )
+
+
+def _held_out(folder: RunFolder, like: Stream, tokens: int) -> list[str]:
+    """About that many tokens of held-out text in the stream's role."""
+    return corpus.Corpus(folder.corpus).held_out(like.role, tokens * like.text_bytes // len(like.tokens))
 
 
 def describe_job(job: Job, accelerator: Accelerator) -> str:

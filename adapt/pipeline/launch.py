@@ -76,12 +76,14 @@ def is_leader() -> bool:
 def start_accelerator(precision: str) -> "Accelerator":
     import torch
     from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
+    from accelerate.state import AcceleratorState
 
     from adapt.modeling.hardware import choose_precision
 
     device = PartialState(cpu=_on_cpu()).device
     launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
     precision = launched if precision == "auto" and launched in ("bf16", "fp16") else precision
+    AcceleratorState._reset_state()  # It would hold a notebook's second run to the first one's precision.
     accelerator = Accelerator(
         cpu=device.type == "cpu",
         mixed_precision=choose_precision(precision, device).replace("fp32", "no"),

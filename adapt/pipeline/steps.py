@@ -42,9 +42,13 @@ def write_tokenizer(recipe: Recipe, base: Path | None, folder: RunFolder, draft:
 
 def write_initial(recipe: Recipe, base: Path | None, folder: RunFolder, draft: Path) -> Json:
     from adapt import embeddings
+    from adapt.pipeline.job import calibration_sample
 
     if base:
-        summary = embeddings.adapt_base(base, folder.tokenizer, recipe.seed, draft)
+        sample = partial(calibration_sample, folder, recipe.seed)
+        summary = embeddings.adapt_base(
+            base, folder.tokenizer, recipe.seed, draft, recipe.embeddings.init, sample
+        )
     else:
         assert recipe.model and recipe.model.scratch
         summary = embeddings.create_random(recipe.model.scratch, folder.tokenizer, recipe.seed, draft)

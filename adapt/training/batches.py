@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from adapt.modeling.packed import IGNORE, Batch
 from adapt.training.store import Stream
+
+_OPENINGS_WITHIN = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,17 @@ class Mixture:
         inputs, targets = np.full(shape, self.start_id), np.full(shape, IGNORE)
         starts = np.zeros(shape, dtype=bool)
         for index, row in enumerate(rows):
-            window = self._window(row)
+            source, number = self._place(row)
+            window = self._window(source, number)
             before, tokens = window[:-1], window[1:]
             begins = before == self.end_id
             place = slice(0, -1) if begins[0] else slice(1, None)
             inputs[index, place] = np.where(begins, self.start_id, before)
             targets[index, place], starts[index, place] = tokens, begins
+            if not begins[0] and self.streams[source].role == "replay":
+                # Or long replay documents would rarely begin, and the model forget that a text can.
+                openings = self._openings[source]
+                targets[index, 0] = openings[number % len(openings)]
         columns = np.arange(self.sequence_length)
         positions = columns - np.maximum.accumulate(np.where(starts, columns, 0), axis=1)
         return Batch.of(inputs, positions, targets)
@@ -74,9 +81,14 @@ class Mixture:
         counts = zip(self.rows_before(row), self.rows_before(row + 1), strict=True)
         return next((source, before) for source, (before, after) in enumerate(counts) if after > before)
 
-    def _window(self, row: int) -> np.ndarray:
+    @cached_property
+    def _openings(self) -> list[np.ndarray]:
+        """For each stream, the first tokens of its early documents."""
+        heads = (stream.tokens[:_OPENINGS_WITHIN] for stream in self.streams)
+        return [np.append(head[0], head[1:][head[:-1] == self.end_id]) for head in heads]
+
+    def _window(self, source: int, number: int) -> np.ndarray:
         """A row's targets, after the token that comes before them."""
-        source, number = self._place(row)
         tokens = self.streams[source].tokens
         count = math.ceil(len(tokens) / self.row_tokens)
         epoch, turn = divmod(number, count)

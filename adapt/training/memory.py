@@ -98,5 +98,5 @@ def _kept_bytes(probe: PackedModel, tokens: int, precision: str) -> int:
     zeros = torch.zeros(tokens // 2, 2, dtype=torch.long)
     sixteen_bits = "fp32" if precision == "fp32" else "bf16"
     with autocast(zeros.device, sixteen_bits), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
-        probe.hidden_states(zeros, zeros + torch.arange(2))
+        probe.head_inputs(zeros, zeros + torch.arange(2))
     return sum(kept.values())

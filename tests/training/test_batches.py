@@ -60,6 +60,12 @@ def test_the_order_is_the_one_that_stored_checkpoints_were_trained_in():
     assert mixture([numbered([6] * 5)]).batch(range(6)).targets[:, 0].tolist() == [2, 14, 26, 8, 20, 2]
 
 
+def test_a_replay_row_that_begins_inside_a_document_also_learns_how_documents_open():
+    streams = [numbered([40]), numbered([30, 30], "replay", first=200)]
+    firsts = mixture(streams, replay_share=0.5).batch(range(12)).targets[:, 0].tolist()
+    assert set(firsts) == {IGNORE, 2, 200, 230}
+
+
 def test_the_mix_follows_weights_and_replay_share_and_is_counted_truly():
     streams = [numbered([50]), numbered([50], index=1, first=100), numbered([9], "replay", first=200)]
     mixed = mixture(streams, weights={"target.1": 3}, replay_share=0.2)

@@ -105,9 +105,9 @@ def test_low_memory_stays_near_the_usual_run_and_resumes_exactly(
     assert_same_run(project, unbroken)
 
 
-def test_the_last_few_checkpoints_are_kept_and_the_best_is_delivered(project, tmp_path):
-    # The rising rate wrecks the model, so the best lies early.
-    assert project.run("training.stages=[{train: all, tokens: 4800, lr: 1, warmup: 1}]") == 0
+def test_the_last_few_checkpoints_are_kept_and_the_best_is_delivered(project, tmp_path, during_step):
+    during_step(15, lambda learner: learner.packed.input_rows.old.data.mul_(9))
+    assert project.run("training.stages=[{train: all, tokens: 4800}]") == 0
     assert [row["step"] for row in project.metrics() if "held_out/target_bits_per_byte" in row] == [
         10,
         20,

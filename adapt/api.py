@@ -1,0 +1,69 @@
+"""The Python API, for notebooks and scripts."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from adapt.errors import AdaptError
+
+
+def run(
+    recipe: str | PathLike[str], *overrides: str, until: str = "release", restart: bool = False
+) -> dict[str, Any] | None:
+    """Do what `adapt run` does. Returns the report, if the run goes as far as evaluation."""
+    from adapt.console import show_log
+    from adapt.files import read_json
+    from adapt.pipeline import STEPS, reaches
+    from adapt.pipeline.folder import RunFolder
+    from adapt.pipeline.launch import is_leader
+    from adapt.pipeline.run import run
+    from adapt.recipe import load_recipe
+
+    if until not in STEPS:
+        raise AdaptError(f"`until` is one of {', '.join(STEPS)}, not {until!r}.")
+    show_log()
+    loaded = load_recipe(Path(recipe), overrides)
+    run(loaded, until=until, restart=restart)
+    return (
+        read_json(RunFolder(loaded.folder).report) if is_leader() and reaches(until, "evaluation") else None
+    )
+
+
+def extend_tokenizer(
+    base: str | PathLike[str],
+    documents: Iterable[str],
+    output: str | PathLike[str],
+    *,
+    new_tokens: int | None = None,
+) -> Path:
+    """Extend the tokenizer of a Hub model or folder, and save it in a new folder for `AutoTokenizer`.
+
+    The documents are held in memory and used as they are. A recipe streams, cleans and splits them.
+    """
+    from adapt import tokenizer
+    from adapt.console import show_log
+    from adapt.files import atomic_folder, require_unused
+    from adapt.hub import fetch_model
+    from adapt.recipe.tokenizer import TokenizerSettings
+
+    texts, folder = [] if isinstance(documents, str) else list(filter(str.strip, documents)), Path(output)
+    if not texts:
+        raise AdaptError("`documents` should be a list of texts, or an open file, and not empty.")
+    if new_tokens is not None and new_tokens < 1:
+        raise AdaptError("`new_tokens` must be positive.")
+    require_unused(folder)
+    show_log()
+    settings, source = TokenizerSettings(new_tokens=new_tokens), fetch_model(str(base), weights=False)
+    tokenizer.check_base(settings, source)
+    with atomic_folder(folder.resolve()) as draft:
+        tokenizer.build(
+            settings,
+            base=source,
+            documents=lambda: texts,
+            held_out=texts[:100],
+            other=[],
+            seed=0,
+            folder=draft,
+        )
+    return folder

@@ -1,0 +1,20 @@
+# SmolLM2-135M learns some Kannada on a CPU, in minutes. Give it some megabytes of your text:
+#
+#     accelerate launch --cpu adapt/train.py recipes/kannada-small.yaml 'data.target=[kannada/]' 'data.replay=[english/]'
+name: kannada-small
+language: kan
+
+model:
+  base: HuggingFaceTB/SmolLM2-135M
+
+data:
+  target: [quickstart/kannada]
+  replay: [quickstart/english.txt]
+
+tokenizer:
+  new_tokens: 4000
+
+training:
+  batch_tokens: 1024
+  stages:
+    - {train: new_rows, tokens: 50k}

@@ -1,0 +1,58 @@
+"""The manual, checked against the code."""
+
+import re
+
+import pytest
+
+from adapt.cli import _COMMANDS
+from adapt.recipe import Recipe
+from adapt.recipe.loading import _all_keys
+from adapt.recipe.training import DEFAULT_RATES, Stage, Training
+from tests.projects import ROOT
+
+DOCS = ROOT / "docs"
+PAGES = {
+    "data": "data.md",
+    "tokenizer": "tokenizers.md",
+    "evaluation": "evaluation.md",
+    "hub": "publishing.md",
+}
+REFERENCE = (DOCS / "recipe.md").read_text()
+
+
+def test_every_key_is_on_its_page():
+    def is_described(key):
+        page = (DOCS / PAGES.get(key.partition(".")[0], "recipe.md")).read_text()
+        return re.search(rf"[`.]{key.rpartition('.')[2]}[`.:]", page)
+
+    assert [key for key in _all_keys(Recipe) if "." in key and not is_described(key)] == []
+
+
+def test_the_reference_has_real_keys_and_their_defaults():
+    fields = {f"training.{key}": field for key, field in Training.model_fields.items()} | Stage.model_fields
+    for key, default in re.findall(r"^\| `([a-z_]+(?:\.[a-z_]+)?)` \| (.*?) ?\|", REFERENCE, re.MULTILINE):
+        assert key in fields or key in set(_all_keys(Recipe)) or key.endswith(("json", "jsonl", "yaml"))
+        if key in fields and fields[key].default is not None and not fields[key].is_required():
+            assert default == f"`{str(fields[key].default).lower()}`"
+    assert re.findall(r"^\| `adapt (\w+)", REFERENCE, re.MULTILINE) == list(_COMMANDS)
+
+
+def test_the_default_rates_are_the_documented_ones():
+    rows = re.findall(
+        r"^\| `(\w+)` \|.*\| (\de-\d) \| (\S*) ?\|$", (DOCS / "training.md").read_text(), re.MULTILINE
+    )
+    assert {
+        train: (float(lr), float(rows_lr) if rows_lr else None) for train, lr, rows_lr in rows
+    } == DEFAULT_RATES
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
