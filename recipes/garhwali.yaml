@@ -14,3 +14,14 @@ tokenizer:
   pre_tokenizer: script  # no piece mixes Devanagari with Latin letters or digits
   max_piece_length: 20
   special_tokens: [pad: <pad>, unk: <unk>, bos: <s>, eos: </s>]  # ids 0 to 3
+hub:
+  private: false  # anyone sees the card, and only those you approve get the files
+  gated: manual
+  gate:
+    heading: Ask for access to the Garhwali tokenizer
+    prompt: Tell us who you are and what you will use it for. We answer each request ourselves.
+    fields:
+      Affiliation: text
+      Intended use: text
+      I will credit the makers of this tokenizer: checkbox
+    button: Send request

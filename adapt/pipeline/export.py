@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from adapt import corpus
 from adapt.console import log
 from adapt.errors import AdaptError
-from adapt.files import atomic_folder
+from adapt.files import atomic_folder, require_unused
 from adapt.hub import fetch_model
 from adapt.pipeline.folder import RunFolder, step_record
 from adapt.pipeline.record import Record
@@ -29,8 +29,7 @@ def export(run: Path, wanted: str | None, destination: Path, *, gguf: bool) -> i
     pins, record = folder.read_pins(), Record.read(folder)
     if not (record and (folder.model.exists() or list_checkpoints(folder.checkpoints))):
         raise AdaptError(f"{run} holds no checkpoint. Give the folder of a run that has trained.")
-    if destination.exists() and (destination.is_file() or any(destination.iterdir())):
-        raise AdaptError(f"{destination} is not empty. Give a new folder.")
+    require_unused(destination)
     if not wanted and (step := _delivered_step(folder)) is not None:
         write_model = partial(_copy_model, folder.model)
     else:
@@ -52,18 +51,16 @@ def _delivered_step(folder: RunFolder) -> int | None:
     if not folder.model.exists():
         return None
     summary, latest = step_record(folder.model)["summary"], latest_checkpoint(folder.checkpoints)
-    return (
-        None if latest and latest.step > summary["steps"] else summary.get("delivered_step", summary["steps"])
-    )
+    if latest and latest.step > summary["steps"]:
+        return None
+    return summary.get("delivered_step", summary["steps"])
 
 
 def _checkpoint_step(folder: RunFolder, wanted: str | None) -> int:
-    steps, best = (
-        [each.step for each in list_checkpoints(folder.checkpoints)],
-        best_checkpoint(folder.checkpoints),
-    )
+    steps = [checkpoint.step for checkpoint in list_checkpoints(folder.checkpoints)]
     if wanted is None:
         return steps[-1]
+    best = best_checkpoint(folder.checkpoints)
     choices = ({"best": best.step} if best else {}) | {str(step): step for step in steps}
     if (step := choices.get(wanted.removeprefix("step-").lstrip("0"))) is None:
         raise AdaptError(f"{folder.root} has no checkpoint {wanted}. It has: {', '.join(choices) or 'none'}.")

@@ -1,7 +1,6 @@
 """The report, for people: as a page, and on W&B."""
 
 import json
-from pathlib import Path
 
 from adapt import corpus
 from adapt.console import log
@@ -15,10 +14,9 @@ from adapt.training.tracking import Dashboard
 _SHOWN_BYTES = 100_000
 
 
-def write_page(prepared: Prepared, folder: RunFolder) -> Path:
+def write_page(prepared: Prepared, folder: RunFolder) -> None:
     """Write `report.html`, unless it is newer than `report.json`."""
-    page = folder.report.with_suffix(".html")
-    if not page.exists() or page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
+    if not folder.page.exists() or folder.page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
         from adapt.release.page import render_page
 
         account = Account(prepared.recipe, read_json(folder.report))
@@ -28,9 +26,8 @@ def write_page(prepared: Prepared, folder: RunFolder) -> Path:
         lines = (
             folder.metrics.read_bytes().splitlines() if account.is_model and folder.metrics.exists() else []
         )
-        write_text(page, render_page(account, tokenizers, held_out, list(map(json.loads, lines))))
-    log.info("The report is in %s", page)
-    return page
+        write_text(folder.page, render_page(account, tokenizers, held_out, list(map(json.loads, lines))))
+    log.info("The report is in %s", folder.page)
 
 
 def log_report(prepared: Prepared, folder: RunFolder, dashboard: Dashboard) -> None:

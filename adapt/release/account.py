@@ -10,13 +10,14 @@ from tqdm import tqdm
 from adapt.evaluation.report import Table
 from adapt.files import Json
 from adapt.recipe import Recipe
+from adapt.recipe.training import Stage
 from adapt.release.licence import holds_its_base
 from adapt.scripts import script_name
 
 _TRAINED = {
     "new_rows": "the new tokens' embeddings",
     "embeddings": "all embeddings",
-    "lora": "low-rank adapters, merged afterwards",
+    "lora": "low-rank adapters that were then merged",
     "all": "all weights",
 }
 _REASONS = {
@@ -52,12 +53,12 @@ class Account:
 
     @property
     def instruct(self) -> str | None:
-        return without_folders(getattr(self.recipe.model, "instruct", None)) if self.is_model else None
+        return without_folders(self.recipe.instruct) if self.is_model else None
 
     @property
     def chats(self) -> bool:
         stages = self.recipe.training.stages or ()
-        return bool(self.instruct) or any(getattr(stage, "data", None) == "chat" for stage in stages)
+        return bool(self.instruct) or any(stage.data == "chat" for stage in stages)
 
     @property
     def languages(self) -> str:
@@ -79,8 +80,8 @@ class Account:
         if self.base:
             start = f"{embeddings['new_rows']:,} new embeddings were initialised by `{embeddings['init']}`."
         yield "Model", f"{embeddings['parameters']:,} parameters. {start}"
-        stages = "; then ".join(_TRAINED[stage.train] for stage in self.recipe.training.stages or ())
-        text = f"{training['tokens']:,} tokens in {training['steps']:,} steps, on {stages}."
+        stages = "; then ".join(map(self._stage, self.recipe.training.stages or ()))
+        text = f"{training['tokens']:,} tokens in {training['steps']:,} steps. It trained {stages}."
         if replay := sum(count for name, count in training["mix"].items() if name.startswith("replay")):
             text += f" {replay / training['tokens']:.0%} of the tokens were replay text, against forgetting."
         if (step := training.get("delivered_step", training["steps"])) != training["steps"]:
@@ -91,6 +92,12 @@ class Account:
                 "Instructions",
                 f"The difference between {self.instruct} and the base was added to the weights.",
             )
+
+    def _stage(self, stage: Stage) -> str:
+        if stage.data == "text":
+            return _TRAINED[stage.train]
+        names = (without_folders(source.dataset or str(source.path)) for source in self.recipe.data.chat)
+        return f"{_TRAINED[stage.train]}, on the conversations of {', '.join(names)}"
 
     def _tokenizer(self) -> str:
         facts = self.report["tokenizer"]

@@ -1,6 +1,5 @@
 """The result's `README.md`, with the base's notices beside it."""
 
-import re
 from pathlib import Path
 
 import yaml
@@ -11,6 +10,7 @@ from adapt.files import Json, file_digest, write_text
 from adapt.recipe.hub import Hub
 from adapt.release.account import Account, language_name, without_folders
 from adapt.release.licence import Licence
+from adapt.release.rendering import fenced, render
 
 _DIGEST = ".card"
 _UNPUBLISHED_KEYS = {"output", "tracking", "hub"}
@@ -21,39 +21,29 @@ def write_card(folder: Path, account: Account, inherited: Licence) -> None:
     card, digest = folder / "README.md", folder / _DIGEST
     inherited.write_notices(folder)
     if card.exists() and digest.exists() and digest.read_text() != file_digest(card):
-        log.warning(
-            "%s has been edited, so no `hub` setting reaches it. Delete it to have it rewritten.", card
-        )
+        log.warning("%s has been edited, so no `hub` setting reaches it. Delete it for a new one.", card)
         return
     digest.unlink(missing_ok=True)
-    write_text(card, _render(account, inherited))
+    write_text(card, _card(account, inherited))
     write_text(digest, file_digest(card))
 
 
-def _render(account: Account, inherited: Licence) -> str:
+def _card(account: Account, inherited: Licence) -> str:
     from huggingface_hub import ModelCard
-    from jinja2 import Environment, PackageLoader, StrictUndefined
 
     recipe, report = account.recipe, account.report
     licence = inherited.for_derivative(recipe.hub.license)
-    templates = Environment(
-        loader=PackageLoader("adapt.release"),
-        undefined=StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    text = templates.get_template("card.md").render(
+    text = render(
+        "card.md",
         account=account,
         title=recipe.hub.repo.rpartition("/")[2] if recipe.hub.repo else recipe.name,
         licence=licence,
         inherited=inherited,
-        usage=_fenced(_usage(account), "python"),
+        usage=fenced(_usage(account), "python"),
         tables=tables(report),
         # The corpus's warnings are advice to whoever ran the recipe, and may quote the text.
         warnings=[warning for warning in report["warnings"] if warning not in report["corpus"]["warnings"]],
-        recipe=_fenced(_public_recipe(account), "yaml"),
+        recipe=fenced(_public_recipe(account), "yaml"),
     )
     return ModelCard(f"---\n{_metadata(account, licence)}\n---\n\n{text}").content
 
@@ -63,7 +53,7 @@ def _metadata(account: Account, licence: Licence) -> str:
     from langcodes import standardize_tag
 
     recipe = account.recipe
-    sources = (*recipe.data.target, *recipe.data.replay)
+    sources = (*recipe.data.target, *recipe.data.replay, *recipe.data.chat)
     on_the_hub = account.base == recipe.base
     return ModelCardData(
         # The Hub's search knows a language by its two-letter code, where it has one.
@@ -118,20 +108,3 @@ def _usage(account: Account) -> str:
 def _public_recipe(account: Account) -> str:
     keys = without_folders(account.recipe.chosen(exclude=_UNPUBLISHED_KEYS))
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip()
-
-
-class _Markdown(str):
-    """What the template takes as it is. All else is escaped."""
-
-
-def _fenced(code: str, language: str) -> _Markdown:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return _Markdown(f"{fence}{language}\n{code}\n{fence}")
-
-
-def _as_text(value: object) -> str:
-    """Keep Markdown and HTML from reading anything into it, but for a `key` of the recipe."""
-    if isinstance(value, _Markdown):
-        return value
-    special = r"(`[\w.: ]+`)|[\\`*_\[\]<>|&#~$]"
-    return re.sub(special, lambda match: match[1] or f"\\{match[0]}", " ".join(str(value).split()))

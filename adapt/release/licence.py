@@ -102,14 +102,15 @@ class Licence:
             )
         elif self.binds_derivatives and not any(path.match("LICEN[CS]E*") for path in self.files):
             found.append(
-                f"The base comes without a copy of its licence, {self.name}. Read what that asks for, and "
-                "put a copy beside the card as LICENSE."
+                f"The base comes without a copy of its licence, {self.name}. Read what that asks for: "
+                "you may have to put one beside the card."
             )
         return found
 
     def write_notices(self, folder: Path) -> None:
         for path in self.files:
-            shutil.copyfile(path, folder / path.name)
+            if not (folder / path.name).exists():  # The user may have added to it.
+                shutil.copyfile(path, folder / path.name)
         notice = folder / "NOTICE"
         text = notice.read_text("utf-8", "replace") if notice.exists() else ""
         if self.terms.notice not in text:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adapt import tokenizer
 from adapt.evaluation.report import tables, text_change
@@ -12,9 +11,15 @@ from adapt.files import Json
 from adapt.release import charts
 from adapt.release.account import Account
 from adapt.release.growth import growth_curve
+from adapt.release.rendering import render
 from adapt.tokenizer.comparing import readable_pieces
 
 _SENTENCE_CHARACTERS = 64
+# The style of the figure, the words for a rise and a fall, and which of them is the better.
+_FACTORS = {
+    "tokens_per_word": (".2f", "more", "fewer", "fewer"),
+    "characters_per_second": (",.0f", "faster", "slower", "faster"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,14 +38,8 @@ def render_page(
     """`tokenizers` has the folders of `result` and, if there is one, of `base`."""
     report, sentence = account.report, _sentence(held_out)
     curve = growth_curve(tokenizers["result"], report["tokenizer"], held_out)
-    templates = Environment(
-        loader=PackageLoader("adapt.release"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template("report.html").render(
+    return render(
+        "report.html",
         account=account,
         headlines=list(_headlines(account)),
         warnings=report["warnings"],
@@ -64,8 +63,8 @@ def _sentence(texts: Sequence[str]) -> str:
 
 def _headlines(account: Account) -> Iterator[Headline]:
     sets = account.report["sets"]
-    title = f"Tokens per {account.languages} word" if len(account.recipe.language) == 1 else "Tokens per word"
-    yield _ratio_headline(title, sets["target"], "tokens_per_word", ".2f", ("as many", "fewer"))
+    language = account.languages if len(account.recipe.language) == 1 else "target text"
+    yield _factor(f"Tokens per word of {language}", sets["target"], "tokens_per_word")
     if not account.is_model:
         result = sets["target"]["result"]
         sizes = {side: f"{figures['vocab_size']:,}" for side, figures in sets["target"].items()}
@@ -73,31 +72,29 @@ def _headlines(account: Account) -> Iterator[Headline]:
         exact = f"{result['round_trips']['exact']:,} of {result['texts']:,}"
         yield Headline("Exact round trips", None, exact, "held-out texts come back unchanged")
         return
-    for role in filter(sets.__contains__, ("target", "replay")):
-        yield _prediction_headline(f"Bits per byte, {role} text", sets[role])
-    if generation := account.report.get("generation"):
-        words = ("faster", "slower")
-        yield _ratio_headline(
-            "Characters written per second", generation, "characters_per_second", ",.0f", words
-        )
+    yield _prediction(f"Bits per byte of {language}", sets["target"])
+    if "replay" in sets:
+        yield _prediction("Bits per byte of replay text", sets["replay"])
+    generation = account.report.get("generation")
+    if generation and generation["result"]["characters_per_second"]:
+        yield _factor("Characters written per second", generation, "characters_per_second")
 
 
-def _ratio_headline(title: str, sides: Json, measure: str, style: str, words: tuple[str, str]) -> Headline:
-    """`words` name a rise and a fall."""
+def _factor(title: str, sides: Json, measure: str) -> Headline:
+    style, rise, fall, better = _FACTORS[measure]
     before, after = sides.get("base", {}).get(measure), sides["result"][measure]
-    if not (before and after):
-        return Headline(title, None, format(after or 0, style), "with no base to compare")
-    factor, word = (after / before, words[0]) if after > before else (before / after, words[1])
+    if not before:
+        return Headline(title, None, format(after, style), f"{better} is better")
+    factor, word = (after / before, rise) if after > before else (before / after, fall)
+    headline = partial(Headline, title, format(before, style), format(after, style))
     if round(factor, 1) == 1:
-        return Headline(title, format(before, style), format(after, style), "about the same")
-    verdict = "better" if word in ("fewer", "faster") else "worse"
-    return Headline(title, format(before, style), format(after, style), f"{factor:.1f}× {word}", verdict)
+        return headline("about the same")
+    return headline(f"{factor:.1f}× {word}", "better" if word == better else "worse")
 
 
-def _prediction_headline(title: str, sides: Json) -> Headline:
-    after = f"{sides['result']['bits_per_byte']:.3f}"
-    if "base" not in sides:
-        return Headline(title, None, after, "lower is better")
+def _prediction(title: str, sides: Json) -> Headline:
+    figures = {side: f"{each['bits_per_byte']:.3f}" for side, each in sides.items()}
     change, verdict = text_change(sides, "result")
-    remark = f"{change.partition(' ')[0]}, {verdict}" if verdict else "lower is better"
-    return Headline(title, f"{sides['base']['bits_per_byte']:.3f}", after, remark, verdict)
+    wording = verdict.replace("too few", "too little text")
+    remark = f"{change.partition(' ')[0]}, {wording}" if change else "lower is better"
+    return Headline(title, figures.get("base"), figures["result"], remark, verdict)

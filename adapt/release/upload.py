@@ -11,9 +11,8 @@ _WEIGHTS = "model*.safetensors*"
 # Left by an earlier upload, these would be loaded in place of the new files, or beside them.
 _REPLACED = (
     _WEIGHTS,
-    "adapter_*",
-    "tokenizer*",
-    "*.model",
+    "adapter_config.json",
+    "tokenizer.model",
     "tekken.json",
     "vocab.json",
     "merges.txt",

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +48,8 @@ def check_tokenizer(tools: LlamaCpp, model: Path, texts: Sequence[str], summary:
     is_foreign = summary.get("splitter") == "script" or summary["method"] == "unigram"
     if is_foreign or (not byte_level and vocabulary.unknown_id is None):
         raise AdaptError(f"llama.cpp cannot cut text as this tokenizer does.\n{_remedy(summary, byte_level)}")
+    if _wants_nfc(vocabulary):
+        log.warning("The tokenizer brings text to NFC, and llama.cpp does not. Give it text in NFC.")
     with TemporaryDirectory() as folder:
         _convert_and_check(tools, model, texts, summary, Path(folder, "vocabulary.gguf"), "--vocab-only")
 
@@ -70,11 +71,8 @@ def _convert_and_check(
         _run(sys.executable, converter.__file__, tools.converter, splitter, staged, "--outfile", file, option)
 
     text = "\n".join([*texts, *PROBES])
-    if isinstance(vocabulary.backend.normalizer, normalizers.NFC) and not unicodedata.is_normalized(
-        "NFC", text
-    ):
-        log.warning("The tokenizer brings text to NFC, and llama.cpp does not. Give it text in NFC.")
-        text = unicodedata.normalize("NFC", text)
+    if _wants_nfc(vocabulary):
+        text = vocabulary.normalize(text)
     flags = ("--stdin", "--ids", "--no-escape", "--no-parse-special")
     theirs = json.loads(_run(tools.tokenize, "--model", file, *flags, text=text))
     ours = vocabulary.backend.encode(text)
@@ -86,6 +84,10 @@ def _convert_and_check(
             f"{len(ours):,}, differing first at {text[start : start + 30]!r}.\n{_remedy(summary, byte_level)}"
         )
     return len(ours)
+
+
+def _wants_nfc(vocabulary: tokenizer.TextTokenizer) -> bool:
+    return isinstance(vocabulary.backend.normalizer, normalizers.NFC)
 
 
 def _stage(model: Path, vocabulary: tokenizer.TextTokenizer, staged: Path) -> Path:
@@ -108,11 +110,11 @@ def _stage(model: Path, vocabulary: tokenizer.TextTokenizer, staged: Path) -> Pa
 
 def _remedy(summary: Json, byte_level: bool) -> str:
     if summary["method"] in ("bpe", "unigram", "keep"):
-        change = (
-            "`tokenizer.method: extend` and `tokenizer.splitter: llama.cpp`, on a base that llama.cpp runs"
-        )
+        change = "`tokenizer.method: extend` with `tokenizer.splitter: llama.cpp`"
     elif summary["method"] == "add_tokens":
-        change = "`tokenizer.method: extend`" + (" and `tokenizer.splitter: llama.cpp`" if byte_level else "")
+        change = "`tokenizer.method: extend`" + (
+            " with `tokenizer.splitter: llama.cpp`" if byte_level else ""
+        )
     elif summary["splitter"] == "script" or summary["as_added_tokens"]:
         change = "`tokenizer.splitter: llama.cpp`"
     elif summary["splitter"] != "base":
