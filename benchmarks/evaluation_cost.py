@@ -1,7 +1,6 @@
-"""How long a run's evaluation takes in fp32 with the quick-start's `held_out_limit`, then with the base's
-scores remembered.
+"""How long a run's evaluation takes in fp32, at first and with the base's scores remembered.
 
-    python -m benchmarks.evaluation_cost CORPUS_DIR MODEL [--base MODEL]
+python -m benchmarks.evaluation_cost CORPUS_DIR MODEL [--base MODEL] [--limit SIZE]
 """
 
 import time
@@ -24,10 +23,12 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("model", type=locate_model)
     parser.add_argument("--base", type=locate_model, default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--limit", default="4KB", help="as `evaluation.held_out_limit`")
     options = parser.parse_args()
     paths = {code: options.corpus / "eval" / f"flores200_dev.{code}.txt" for code in ("kan", "eng")}
     texts = {
-        code: list(corpus.read_documents(Source(path=path, limit="8KB"))) for code, path in paths.items()
+        code: list(corpus.read_documents(Source(path=path, limit=options.limit)))
+        for code, path in paths.items()
     }
     with TemporaryDirectory() as cache:
         sides = {"base": Contender(options.base, 2048, Path(cache)), "result": Contender(options.model, 2048)}

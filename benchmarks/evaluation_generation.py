@@ -32,6 +32,10 @@ def main() -> None:
     comparison = {"sets": {}, "generation": found}
     print_tables(comparison_tables(comparison), comparison)
     before, after = (each["characters_per_second"] for each in found.values())
+    if not (before and after):
+        raise SystemExit(
+            "A model wrote no continuation that stays in Kannada, so it has no speed to compare."
+        )
     print(f"\nThe result writes {after / before:.1f} times as fast, on {torch.get_num_threads()} threads.")
 
 

@@ -16,16 +16,19 @@ _LONGEST_TRANSLATION = 2
 
 def answer(model: LoadedModel, exam: Exam, label: str) -> Json:
     """The `answers`, and how many examples were `truncated` to fit the model's context."""
-    outcomes: list[tuple[int | str, bool]] = []
-    with progress(total=len(exam.examples), desc=label, unit="example") as bar:
-        for first in range(0, len(exam.examples), _BATCH):
-            batch = exam.examples[first : first + _BATCH]
+    # A batch of translations takes as long as its longest.
+    pending = sorted(dict.fromkeys(exam.examples), key=lambda example: len(example.solved))
+    outcomes: dict[Example, tuple[int | str, bool]] = {}
+    with progress(total=len(pending), desc=label, unit="example") as bar:
+        for first in range(0, len(pending), _BATCH):
+            batch = pending[first : first + _BATCH]
             if exam.is_translation:
-                outcomes += _translate(model, exam.preamble, batch)
+                outcomes.update(zip(batch, _translate(model, exam.preamble, batch), strict=True))
             else:
-                outcomes += [_choose(model, exam.preamble, example) for example in batch]
+                outcomes.update((example, _choose(model, exam.preamble, example)) for example in batch)
             bar.update(len(batch))
-    return {"answers": [given for given, _ in outcomes], "truncated": sum(cut for _, cut in outcomes)}
+    answers, cuts = zip(*(outcomes[example] for example in exam.examples), strict=True)
+    return {"answers": list(answers), "truncated": sum(cuts)}
 
 
 def _choose(model: LoadedModel, preamble: str, example: Example) -> tuple[int, bool]:

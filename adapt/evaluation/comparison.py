@@ -40,7 +40,9 @@ def compare_models(contenders: Mapping[str, Contender], trial: Trial, setting: S
     found = {side: _examine(side, contender, trial, setting) for side, contender in contenders.items()}
     sets = compare_tokenizers({side: each.folder for side, each in contenders.items()}, trial.texts)
     for name, sides in sets.items():
-        tallies = {side: Tally(np.array(found[side]["sets"][name]), quotient, True) for side in sides}
+        tallies = {
+            side: Tally(np.array(found[side]["sets"][name]), quotient, lower_is_better=True) for side in sides
+        }
         for side, figures in _with_uncertainty(tallies, setting.seed).items():
             sides[side]["bits_per_byte"] = figures.pop("score")
             sides[side] |= {f"bits_per_byte_{key}": value for key, value in figures.items()}

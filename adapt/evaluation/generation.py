@@ -12,8 +12,9 @@ from adapt.files import Json
 from adapt.modeling.hardware import device_name
 from adapt.scripts import count_scripts
 
-# In bytes: in as many tokens, a model that spells byte by byte would have less room to go astray.
+# Whichever comes first. Bytes give every tokenizer the same room to go astray; tokens bound the time.
 _CONTINUATION_BYTES = 150
+_CONTINUATION_TOKENS = 48
 _TEMPERATURE = 0.8
 _BATCH = 16
 # Four words or, where spaces are rare, some thirty letters.
@@ -26,7 +27,7 @@ def measure_generation(model: LoadedModel, documents: Sequence[str], count: int)
     """Continue the first words of `count` documents, taken at even steps."""
     chosen = documents[:: max(1, len(documents) // count)][:count]
     prompts = [match[0].rstrip() for match in map(_OPENING.match, chosen) if match]
-    room = min(_CONTINUATION_BYTES, model.context // 2)
+    room = min(_CONTINUATION_TOKENS, model.context // 2)
     openings = [model.opening(ids, room) for ids in model.vocabulary.encode(prompts)]
     torch.manual_seed(model.setting.seed)
     written: list[Continuation] = []

@@ -21,7 +21,7 @@ class Accuracy(evaluate.Metric):
 
     def _compute(self, predictions: list[int], references: list[int]) -> Json:
         right = np.equal(predictions, references)
-        return {"tally": Tally(np.column_stack([right, np.ones(len(right))]), quotient)}
+        return {"tally": Tally(np.column_stack([right, np.ones(len(right))]), quotient, is_share=True)}
 
 
 class ChrF(evaluate.Metric):

@@ -108,6 +108,8 @@ def _labels(rows: Sequence[Row], column: str) -> dict[str, str]:
     """Each label in its commonest spelling."""
     spellings = Counter(row.text(column) for row in rows)
     labels = {label.casefold(): label for label, _ in reversed(spellings.most_common())}
+    if len(labels) == 1:
+        raise AdaptError(f"Every row has the same `{column}`. List all the classes in `choices`.")
     return dict(sorted(labels.items()))
 
 

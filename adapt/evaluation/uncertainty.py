@@ -14,6 +14,7 @@ BETTER, WORSE, NOISE, TOO_FEW = "better", "worse", "within noise", "too few to t
 
 _RESAMPLES = 2000
 _SIGNIFICANCE = 0.05
+_NORMAL = NormalDist().inv_cdf(1 - _SIGNIFICANCE / 2)
 # Five wins out of five still come about by luck, for one side or the other, once in 16 times.
 _FEWEST_UNITS = 6
 
@@ -28,6 +29,8 @@ class Tally:
     """A row for each document or example."""
     formula: Callable[[Counts], float]
     lower_is_better: bool = False
+    is_share: bool = False
+    """Each row is simply right or wrong."""
 
     @property
     def score(self) -> float:
@@ -42,8 +45,13 @@ def quotient(sums: Counts) -> float:
 
 
 def interval(tally: Tally, seed: int) -> list[float] | None:
-    """The score's 95% bootstrap interval."""
-    return _bootstrap(tally.weighted, len(tally.counts), seed)
+    """The score's 95% interval. For a share it is Wilson's, since a bootstrap is certain of 0 out of 10."""
+    units = len(tally.counts)
+    if not tally.is_share or units < _FEWEST_UNITS:
+        return _bootstrap(tally.weighted, units, seed)
+    share, pull = tally.score, _NORMAL**2 / units
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return np.clip([(share + pull / 2 + sign * margin) / (1 + pull) for sign in (-1, 1)], 0, 1).tolist()
 
 
 def change(before: Tally, after: Tally, seed: int) -> Json:
@@ -76,7 +84,7 @@ def _resamples(units: int, seed: int) -> Iterator[Counts]:
 def _tail(units: int) -> float:
     """Under 2.5%, since plain percentiles are too narrow on few units: Hesterberg's expanded interval."""
     freedom = units - 1
-    student = 1.96 + 2.37 / freedom + 3.4 / freedom**2  # Its 97.5% quantile, to two decimals.
+    student = _NORMAL + 2.37 / freedom + 3.4 / freedom**2  # Its 97.5% quantile, to two decimals.
     return NormalDist().cdf(-student * math.sqrt(units / freedom))
 
 

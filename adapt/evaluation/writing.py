@@ -14,7 +14,7 @@ from transformers import StoppingCriteriaList
 from adapt.errors import AdaptError
 from adapt.evaluation.models import LoadedModel, Setting
 
-_TIMED_TOKENS = 24
+_TIMED_TOKENS = 16
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,12 @@ def test_cells_stay_text_in_templates(exam):
     assert set(exam(CAUSES, COPA).examples) == EXPECTED
 
 
+def test_a_column_within_a_condition_may_be_empty(exam):
+    rows = [CAUSES[0] | {"question": None}]
+    found = exam(rows, COPA, prompt="{% if question %}{{ question }}: {% endif %}{{ premise }}")
+    assert found.examples[0].prompt == CAUSES[0]["premise"]
+
+
 def test_a_spreadsheet_and_a_data_frame_give_the_same_examples(exam, tmp_path):
     lines = [
         "Premise;ONE;two;Question;Label",
@@ -122,6 +128,8 @@ def test_translations_come_from_a_column_or_a_parallel_file(exam, tmp_path):
         ({}, {"label": 2}, "line 2: the answer '2' is none of 0, 1"),
         ({}, {"label": None}, "line 2: `label` should hold one value"),
         ({}, {"two": None}, "line 2: `two` is empty"),
+        ({}, {"premise": " "}, "line 2: `premise` is empty"),
+        ({"type": "classification", "choices": None}, {"label": 0}, "Every row has the same `label`"),
     ],
 )
 def test_a_faulty_task_names_its_cause(exam, keys, cells, cause):

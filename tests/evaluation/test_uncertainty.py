@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,12 +10,18 @@ def mean_of(values, lower_is_better=False):
     return Tally(np.column_stack([values, np.ones(len(values))]), quotient, lower_is_better)
 
 
-def test_the_interval_of_an_accuracy_is_the_textbooks_and_follows_the_seed():
+def test_the_interval_of_a_mean_is_the_textbooks_and_follows_the_seed():
     tally = mean_of([1] * 300 + [0] * 200)
     margin = 1.96 * (0.6 * 0.4 / 500) ** 0.5
     assert interval(tally, 0) == pytest.approx([0.6 - margin, 0.6 + margin], abs=0.005)
     uneven = mean_of(np.random.default_rng(0).random(50))
     assert interval(uneven, 0) == interval(uneven, 0) != interval(uneven, 1)
+
+
+@pytest.mark.parametrize(("right", "bounds"), [(0, [0, 0.2775]), (8, [0.4902, 0.9433])])
+def test_a_share_of_ten_gets_wilsons_interval(right, bounds):
+    tally = replace(mean_of([1] * right + [0] * (10 - right)), is_share=True)
+    assert interval(tally, 0) == pytest.approx(bounds, abs=1e-4)
 
 
 @pytest.mark.parametrize(("lower_is_better", "verdict"), [(True, "better"), (False, "worse")])

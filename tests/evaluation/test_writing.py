@@ -61,7 +61,7 @@ def test_a_model_that_spells_kannada_writes_a_character_in_three_tokens(loaded):
     found = measure_generation(reciting(loaded(), RAIN), DOCUMENTS, 8)
     assert (found["continuations"], found["in_script"], found["valid_utf8"]) == (2, 1, 1)
     assert found["characters_per_second"] == pytest.approx(found["tokens_per_second"] / 3, rel=0.02)
-    assert found["samples"][0] == {"prompt": "ಈ ವರ್ಷ ಮಳೆ ಬೇಗ", "continuation": "ಮಳೆ" * 7}
+    assert found["samples"][0] == {"prompt": "ಈ ವರ್ಷ ಮಳೆ ಬೇಗ", "continuation": "ಮಳೆ" * 5 + "ಮ"}
 
 
 @pytest.mark.parametrize(("data", "valid"), [(b"rain ", 1), (b"\xe0\xb2 ", 0), ([None], 1)])
@@ -90,6 +90,17 @@ def test_samples_follow_the_seed(loaded):
 def test_a_translation_ends_with_its_line_or_at_twice_the_reference(loaded, data, translation):
     exam = Exam("rain", "", (Example("English: rain\nKannada:", (), "ಮಳೆ"),))
     assert answer(reciting(loaded(), data), exam, "") == {"answers": [translation], "truncated": 0}
+
+
+def test_answers_keep_the_order_of_the_examples(loaded):
+    examples = tuple(Example("rain =", (), "ಮಳೆ" * count) for count in (3, 1, 3, 2))
+    found = answer(reciting(loaded(), RAIN), Exam("rain", "", examples), "")
+    assert found["answers"] == ["ಮಳೆ" * count for count in (6, 2, 6, 4)]
+
+
+def test_the_likeliest_choice_wins(loaded):
+    examples = (Example("Is it", ("ಮಳೆಗಾಲ", "so", "ಬಿಸಿಲು"), 0), Example("Is it", ("so", "ಮಳೆಗಾಲ"), 0))
+    assert answer(loaded(), Exam("short", "", examples), "")["answers"] == [1, 0]
 
 
 def test_shots_that_overflow_the_context_are_counted(loaded):
