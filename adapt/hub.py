@@ -6,6 +6,7 @@ from pathlib import Path
 
 from adapt.errors import AdaptError
 from adapt.files import file_digest
+from adapt.recipe.values import locate
 
 _TOKENIZER_FILES = (
     "config.json",
@@ -54,7 +55,7 @@ def fetch_model(name: str, *, weights: bool, pins: dict[str, str] | None = None)
 
     A Hub model is taken at its commit in `pins`, which is recorded there on first use.
     """
-    folder = Path(name).expanduser()
+    folder = locate(name) if name.startswith("~") else Path(name)
     if folder.is_file() or (not folder.exists() and (folder.is_absolute() or name.startswith("."))):
         raise AdaptError(f"There is no folder at {name}. Give a model's folder or its Hub id.")
     if not folder.is_dir():

@@ -1,13 +1,16 @@
 """A process for each measurement, so that none inherits another's memory or caches."""
 
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 
 def alone(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        result = pool.submit(function, *arguments).result()
+    print(function.__name__, result, file=sys.stderr)
+    return result
 
 
 def peak_resident_memory():

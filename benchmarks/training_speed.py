@@ -153,6 +153,7 @@ def measure(options, folder):
                 **settings,
             },
         )
+        RunFolder(recipe.folder).create()
         return prepare(recipe, "embeddings", restart=False).recipe
 
     peak = alone(matmul_peak, precision)

@@ -26,8 +26,9 @@ training:
   stages:
     # The new rows settle first, so that their early errors do not reach the rest of the model.
     - {train: new_rows, epochs: 0.5, lr: 1e-3}
-    # A slow backbone keeps English. Two more passes stay well short of where repeats stop helping.
-    - {train: all, epochs: 2, lr: 3e-5, embedding_lr: 3e-4}
+    # A wide LoRA fits a 16 GB T4 and forgets little. Two more passes stay well short of where repeats
+    # stop helping. With 40 GB a device, try: 'training.stages.1={train: all, epochs: 2}'
+    - {train: lora, rank: 128, epochs: 2, lr: 1e-4, embedding_lr: 3e-4}
 
 evaluation:
   held_out_limit: 1MB

@@ -21,4 +21,4 @@ training:
     - {train: new_rows, tokens: 12k}
 
 evaluation:
-  held_out_limit: 8KB
+  held_out_limit: 5KB

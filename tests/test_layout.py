@@ -7,7 +7,7 @@ from tests.projects import ROOT
 PACKAGE = ROOT / "adapt"
 # Each may import from those before it.
 LAYERS = [
-    *("errors", "files", "console", "scripts", "hub", "recipe"),
+    *("errors", "files", "console", "scripts", "recipe", "hub"),
     *("corpus", "tokenizer", "modeling", "embeddings", "training", "evaluation", "release"),
     *("pipeline", "api", "cli", "train", "__main__", "__init__"),
 ]
@@ -29,5 +29,5 @@ def test_imports_point_one_way():
 
 def test_no_module_shadows_a_library():
     """`accelerate launch adapt/train.py` puts the package's own folder first on the path."""
-    ours = {path.stem for path in PACKAGE.iterdir() if not path.name.startswith("__")}
+    ours = {path.name.removesuffix(".py") for path in PACKAGE.iterdir() if not path.name.startswith("__")}
     assert not ours & {*sys.stdlib_module_names, *importlib.metadata.packages_distributions()}

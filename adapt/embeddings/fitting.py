@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from adapt.embeddings.calibration import calibrate
 from adapt.modeling.attention import choose_attention
 from adapt.modeling.bigrams import Bigrams
-from adapt.modeling.hardware import DTYPES, autocast, choose_precision, default_device, memory_available
+from adapt.modeling.hardware import autocast, cast_weights, choose_precision, default_device, memory_available
 from adapt.modeling.packed import Batch, PackedModel
 
 ROW_LENGTH = 32
@@ -38,10 +38,10 @@ def fit_new_rows(
     if 3 * model.num_parameters() > memory_available(device):
         device = torch.device("cpu")
     precision, working = choose_precision("auto", device), copy.deepcopy(model).eval()
-    for parameter in working.parameters():
-        parameter.data = parameter.data.to(DTYPES[precision])
-    other = sample.other or _written_by(working.to(device), new_ids, sample.start_id, seed)
-    packed, forward = PackedModel(working.cpu(), new_ids).to(device), autocast(device, precision)
+    cast_weights(working.parameters(), precision)
+    with (forward := autocast(device, precision)):
+        other = sample.other or _written_by(working.to(device), new_ids, sample.start_id, seed)
+    packed = PackedModel(working.cpu(), new_ids).to(device)
     choose_attention(packed.body, device, precision, ROW_LENGTH)
     rows = packed.matrices[-1].blocks[-1]
     rows.data = rows.data.float()

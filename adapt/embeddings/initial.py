@@ -105,4 +105,8 @@ def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, fo
     write_json(folder / _NEW_IDS, new_ids)
     sizes = {"new_rows": len(new_ids), "rows": rows, "parameters": model.num_parameters()}
     check_conformance(model)
-    return {**sizes, "context": context_length(model.config)}
+    return {
+        **sizes,
+        "context": context_length(model.config),
+        "width": model.config.get_text_config().hidden_size,
+    }

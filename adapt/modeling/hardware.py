@@ -1,5 +1,7 @@
 """What a device can do."""
 
+from collections.abc import Iterable
+
 import psutil
 import torch
 
@@ -45,6 +47,12 @@ def choose_precision(asked: str, device: torch.device) -> str:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     mixed = precision != "fp32"
     return torch.autocast(device.type, DTYPES[precision] if mixed else None, enabled=mixed)
+
+
+def cast_weights(frozen: Iterable[torch.Tensor], precision: str) -> None:
+    """Cast matrices once, where autocast would in every pass. Norms and biases compute in fp32."""
+    for weight in frozen:
+        weight.data = weight.data.to(DTYPES[precision] if weight.ndim > 1 else torch.float32)
 
 
 def device_name(device: torch.device) -> str:

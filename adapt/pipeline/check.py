@@ -16,13 +16,14 @@ def check(recipe: Recipe, *, pilot: bool) -> None:
         if prepared.record is None:
             print("The recipe ends at the tokenizer, so there is nothing to train.")
             return
-        from adapt.pipeline.forecast import print_plan
+        from adapt.pipeline.forecast import check_resources, print_plan
         from adapt.pipeline.job import training_job
         from adapt.training.pilot import pilot_seconds
 
         job, accelerator = training_job(prepared.recipe, folder), start_accelerator(recipe.training.precision)
         if is_leader():
             print_plan(job, accelerator, folder)
+        check_resources(job, accelerator)
         if pilot:
             left, ranks = timedelta(seconds=round(pilot_seconds(job, accelerator))), accelerator.num_processes
             if is_leader():

@@ -1,16 +1,20 @@
 """The plan of a job in figures: tokens, passes, memory and disk."""
 
-import math
 import shutil
 
 from accelerate import Accelerator
 from tqdm import tqdm
 
 from adapt.console import log, print_table
+from adapt.errors import AdaptError
 from adapt.pipeline.folder import RunFolder
 from adapt.pipeline.job import describe_job
-from adapt.training.fitting import Fit, Machine
+from adapt.training.checkpoint_list import latest_checkpoint
+from adapt.training.fitting import Fit, Machine, memory_remedies
 from adapt.training.job import Job
+from adapt.training.plan import PlannedStage
+
+_ESTIMATE_ERROR = 1.25
 
 
 def _size(count: float) -> str:
@@ -47,20 +51,33 @@ def print_plan(job: Job, accelerator: Accelerator, folder: RunFolder) -> None:
     print(
         f"\nMemory: {_size(machine.memory)} free per device. Disk: {_size(disk)} needed, {_size(free)} free."
     )
-    if max(fit.memory for fit in fits) > machine.memory:
-        log.warning(
-            "That will not fit. Shorten `training.sequence_length`, shard with FSDP2, or train `lora`."
-        )
-    if disk > free:
+
+
+def check_resources(job: Job, accelerator: Accelerator) -> None:
+    """Speak up now of a later stage that will not fit, not once the earlier ones have been paid for."""
+    machine, latest = Machine.of(accelerator), latest_checkpoint(job.checkpoints)
+    fits = [job.fit(stage, machine) for stage in job.plan.stages]
+    for stage, fit in zip(job.plan.stages, fits, strict=True):
+        if fit.memory > machine.memory and not (latest and latest.step >= stage.steps.stop):
+            sizes = f"about {_size(fit.memory)} on each device, and {_size(machine.memory)} are free"
+            message = f"Stage {stage.number} needs {sizes}. {memory_remedies(stage)}"
+            if fit.memory > machine.memory * _ESTIMATE_ERROR:
+                raise AdaptError(message)
+            log.warning("%s", message)
+    if not latest and _disk_needed(job, fits) > shutil.disk_usage(job.initial).free:
         log.warning("The disk is too small. Lower `training.keep_checkpoints`, or choose another `output`.")
 
 
 def _disk_needed(job: Job, fits: list[Fit]) -> int:
     """Each stage's end, the kept checkpoints with the best and one being written, and the result."""
     every, keep = job.settings.checkpoint_every, job.settings.keep_checkpoints
+
+    def saves(stage: PlannedStage) -> int:
+        return sum(done % every == 0 or stage.is_watched(done) for done in stage.steps[1:])
+
     ends = sum(4 * fit.footprint.trained for fit in fits)
     within = max(
-        12 * fit.footprint.trained * min(keep + 2, math.ceil(len(stage.steps) / every))
+        12 * fit.footprint.trained * min(keep + 2, saves(stage))
         for stage, fit in zip(job.plan.stages, fits, strict=True)
     )
     return ends + within + sum(path.stat().st_size for path in job.initial.iterdir())

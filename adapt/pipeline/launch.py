@@ -33,16 +33,22 @@ def prepared_once(folder: RunFolder, prepare: Callable[[], T]) -> Iterator[T]:
             return prepare()
 
         folder.create()
-        yield lead() if _world_size() == 1 else _shared(folder, lead, held)
+        if _world_size() == 1:
+            yield lead()
+            return
+        from accelerate import PartialState
+
+        yield _shared(folder, lead)
+        # Not after an error: NCCL would wait here for the other ranks, with the error still unsaid.
+        PartialState().destroy_process_group()
 
 
-def _shared(folder: RunFolder, lead: Callable[[], T], held: ExitStack) -> T:
+def _shared(folder: RunFolder, lead: Callable[[], T]) -> T:
     """The others wait on a file lock: in a collective they would time out during a long preparation."""
     from accelerate import PartialState
     from accelerate.utils import broadcast_object_list
 
     ranks = PartialState(cpu=_on_cpu())
-    held.callback(ranks.destroy_process_group)
     if ranks.num_processes != _world_size():
         raise AdaptError(
             f"The launcher started {_world_size()} processes, but they have not joined into one job. "

@@ -47,7 +47,9 @@ class Progress:
         if not (record := Record.read(folder)):
             return None
         plan, latest = Plan.of(record.resolved), latest_checkpoint(folder.checkpoints)
-        done = latest.step if latest else plan.steps if folder.model.exists() else 0
+        done = latest.step if latest else 0
+        if not latest and folder.model.exists():  # The checkpoints were deleted to make room.
+            done = step_record(folder.model)["summary"]["steps"]
         begun = tuple(stage.settings for stage in plan.stages if stage.steps.start < done)
         return cls(folder, record, begun) if begun else None
 

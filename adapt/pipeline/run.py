@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from adapt.console import log
+from adapt.errors import AdaptError
 from adapt.evaluation.report import print_report
 from adapt.files import read_json
 from adapt.pipeline import reaches
@@ -18,6 +19,7 @@ from adapt.pipeline.record import new_run_id
 from adapt.pipeline.reporting import report_is_current, write_report
 from adapt.pipeline.showing import log_report, write_page
 from adapt.recipe import Recipe
+from adapt.training.checkpoint_list import latest_checkpoint
 from adapt.training.tracking import Dashboard, open_dashboard
 
 if TYPE_CHECKING:
@@ -38,6 +40,11 @@ def run(recipe: Recipe, *, until: str = "release", restart: bool = False) -> Non
 
 def _train_and_evaluate(prepared: Prepared, folder: RunFolder, until: str) -> None:
     trains = prepared.record is not None and not model_is_current(prepared, folder)
+    if trains and folder.model.exists() and not latest_checkpoint(folder.checkpoints):
+        raise AdaptError(
+            f"The checkpoints in {folder.root} are gone, so its training cannot be built on. Use its model "
+            "as the `model.base` of a new run, or pass --restart, which moves it aside."
+        )
     evaluates = (
         is_leader() and reaches(until, "evaluation") and (trains or not report_is_current(prepared, folder))
     )
@@ -45,12 +52,14 @@ def _train_and_evaluate(prepared: Prepared, folder: RunFolder, until: str) -> No
         return
     with _session(prepared, folder) as (accelerator, dashboard):
         if trains:
+            from adapt.pipeline.forecast import check_resources
             from adapt.pipeline.job import describe_job, training_job
             from adapt.training.loop import train
 
             assert accelerator
             job = training_job(prepared.recipe, folder)
             log.info("%s", describe_job(job, accelerator))
+            check_resources(job, accelerator)
             train(job, accelerator, dashboard)
             if is_leader():
                 write_model(prepared, folder, job)

@@ -94,6 +94,7 @@ def circumstances(recipe: Recipe, folder: RunFolder, initial: Json) -> Circumsta
     return Circumstances(
         epoch_tokens=math.ceil(target / (1 - replay_share)),
         context=initial["context"],
+        width=initial["width"],
         has_new_rows=initial["new_rows"] > 0,
         from_scratch=recipe.base is None,
         chat_rows=partial(_chat_rows, folder, recipe.seed) if recipe.data.chat else None,

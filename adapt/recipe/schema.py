@@ -109,7 +109,7 @@ class Recipe(Section):
 
     @property
     def folder(self) -> Path:
-        return (self.output or Path("runs", self.name)).expanduser().absolute()
+        return locate(str(self.output or Path("runs", self.name)))
 
     @property
     def trains(self) -> bool:

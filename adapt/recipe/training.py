@@ -17,9 +17,16 @@ DEFAULT_RATES: dict[Trained, tuple[float, float | None]] = {
 }
 DEFAULT_SCRATCH_RATE = 1e-3
 DEFAULT_RANK = 16
-# With no `stages`: passes over the target text, and the part of them that trains the new rows alone.
+# With no `stages`: passes over the target text, and the part of a large budget that trains new rows alone.
 DEFAULT_EPOCHS = 2
 DEFAULT_NEW_ROWS_SHARE = 0.2
+LARGE_BUDGET = 5_000_000
+
+
+def default_backbone_rate(budget: int, width: int) -> float:
+    """A short run needs a high rate to get anywhere, and a long one a low rate not to forget."""
+    rate = 2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3) * min(1, 576 / width) ** 0.5
+    return float(f"{max(rate, 1e-5):.1e}")
 
 
 def _auto_is_unset(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The kinds of value that recipe keys take."""
 
+import os
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -80,7 +81,7 @@ class Origin(str):
 def locate(value: str) -> Path:
     """The absolute path that a value names: beside its recipe, or else under the working directory."""
     folder = value.folder if isinstance(value, Origin) else Path.cwd()
-    return folder / Path(value).expanduser()
+    return folder / os.path.expanduser(value)  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _located(value: Any) -> Any:

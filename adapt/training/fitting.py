@@ -4,16 +4,21 @@ import importlib.util
 import math
 import os
 import shutil
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 from accelerate import Accelerator
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig
 
+from adapt.errors import AdaptError
 from adapt.modeling.attention import choose_attention
-from adapt.modeling.hardware import DTYPES, memory_available
+from adapt.modeling.hardware import cast_weights, memory_available
 from adapt.modeling.packed import PackedModel
 from adapt.recipe.training import Training
 from adapt.training.memory import Footprint, measure_footprint
@@ -94,11 +99,8 @@ def fit_stage(
 
 
 def apply_fit(packed: PackedModel, fit: Fit, machine: Machine, length: int) -> None:
-    for parameter in packed.parameters():
-        if not parameter.requires_grad:
-            # A frozen matrix is cast once, where autocast would do it in every pass.
-            halves = parameter.ndim > 1 and not machine.sharded
-            parameter.data = parameter.data.to(DTYPES[machine.precision] if halves else torch.float32)
+    frozen = (parameter for parameter in packed.parameters() if not parameter.requires_grad)
+    cast_weights(frozen, "fp32" if machine.sharded else machine.precision)  # FSDP casts for itself.
     choose_attention(packed.body, machine.device, machine.precision, length)
     for layer in packed.layers:
         # One layer's code serves them all, so this compiles far sooner than the whole model would.
@@ -106,9 +108,25 @@ def apply_fit(packed: PackedModel, fit: Fit, machine: Machine, length: int) -> N
         layer.forward = partial(checkpoint, forward, use_reentrant=False) if fit.recompute else forward  # type: ignore[method-assign]
 
 
+def memory_remedies(stage: PlannedStage) -> str:
+    lighter = f", set `training.stages.{stage.number}.train=lora`" if stage.settings.train == "all" else ""
+    return (
+        f"Shard with FSDP2{lighter}, or shorten `training.sequence_length`. If `adapt check` shows that "
+        "there is room to, lower `training.micro_batch` or set `training.low_memory=true`."
+    )
+
+
+@contextmanager
+def memory_advice(stage: PlannedStage) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise AdaptError(f"Stage {stage.number} ran out of memory. {memory_remedies(stage)}") from error
+
+
 def _can_compile(device: torch.device) -> bool:
     if device.type == "cuda" and (
         torch.cuda.get_device_capability(device) < (8, 0) or not importlib.util.find_spec("triton")
     ):
         return False
-    return shutil.which("g++") is not None
+    return bool(shutil.which("g++")) and Path(sysconfig.get_path("include"), "Python.h").exists()

@@ -8,6 +8,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch.distributed.tensor import DTensor
+from torch.nn.parallel import DistributedDataParallel
 
 from adapt.modeling.packed import IGNORE, Batch, PackedModel
 from adapt.training.optimizer import create_optimizer
@@ -27,7 +28,6 @@ class Learner:
         self, packed: PackedModel, stage: PlannedStage, accelerator: Accelerator, *, low_memory: bool = False
     ) -> None:
         self.accelerator, self.packed = accelerator, packed
-        accelerator.free_memory()  # Or the optimisers of earlier stages stay registered.
         if not accelerator.is_fsdp2:
             packed.to(accelerator.device)
         self.model, self.optimizer = accelerator.prepare(
@@ -37,7 +37,7 @@ class Learner:
     def find_gradient(self, batches: Sequence[Batch], max_norm: float) -> Update:
         """Accumulate and clip the gradient of the mean loss over the batches of all ranks."""
         accelerator = self.accelerator
-        self.optimizer.zero_grad()
+        self._clear_gradient()
         targets = self.total(sum(int((batch.targets != IGNORE).sum()) for batch in batches))
         nats = torch.zeros((), device=accelerator.device)
         for batch in batches:
@@ -49,14 +49,14 @@ class Learner:
                 accelerator.backward(loss * (accelerator.num_processes / targets))
             nats += loss.detach()
         norm = accelerator.clip_grad_norm_(trained_parameters(self.packed).values(), max_norm)
-        norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
+        norm = norm.full_tensor() if isinstance(norm, DTensor) else norm  # Before Accelerate 1.16.
         return Update(self.total(nats.item()) / targets, norm.item())
 
     def apply_gradient(self, rate_share: float) -> None:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_share
         self.optimizer.step()
-        self.optimizer.zero_grad()
+        self._clear_gradient()
 
     @torch.no_grad()
     def token_losses(self, batches: Sequence[Batch]) -> torch.Tensor:
@@ -83,6 +83,10 @@ class Learner:
             ids = torch.cat([ids, logits[:, :vocabulary_size].argmax(1, keepdim=True)], dim=1)
         self._reshard()
         return ids[0, len(prompt) :].tolist()
+
+    def _clear_gradient(self) -> None:
+        # DDP's gradients are views of its buckets: dropped, they would be made anew beside those.
+        self.optimizer.zero_grad(set_to_none=not isinstance(self.model, DistributedDataParallel))
 
     def _reshard(self) -> None:
         """With no backward pass, FSDP leaves the outermost parameters gathered."""

@@ -18,7 +18,7 @@ from adapt.modeling.hardware import memory_used, peak_flops
 from adapt.training.batches import micro_batches
 from adapt.training.checkpoint_list import Checkpoint, best_checkpoint, latest_checkpoint, prune_checkpoints
 from adapt.training.checkpoints import load_checkpoint, save_checkpoint, sweep_checkpoints
-from adapt.training.fitting import Fit, Machine, apply_fit
+from adapt.training.fitting import Fit, Machine, apply_fit, memory_advice
 from adapt.training.job import Job
 from adapt.training.learner import Learner, Update
 from adapt.training.plan import PlannedStage
@@ -50,12 +50,15 @@ def train(job: Job, accelerator: Accelerator, dashboard: Dashboard) -> None:
     ):
         for stage in job.plan.stages:
             if done < stage.steps.stop:
-                run = StageRun(job, stage, accelerator, job.lineage.model_at(stage.steps.start))
-                if latest and done > stage.steps.start:
-                    run.resume(latest)
-                run.train(range(max(done, stage.steps.start), stage.steps.stop), dashboard, bar, signals)
-                del run  # Two stages' models may not fit side by side.
-                accelerator.free_memory()
+                with memory_advice(stage):
+                    run = StageRun(job, stage, accelerator, job.lineage.model_at(stage.steps.start))
+                    if latest and done > stage.steps.start:
+                        run.resume(latest)
+                    run.train(range(max(done, stage.steps.start), stage.steps.stop), dashboard, bar, signals)
+                del run
+                accelerator.free_memory()  # Or its model and optimiser would stay beside the next stage's.
+        if signals:  # One that came during the last save.
+            raise Stopped(signals[0])
 
 
 class StageRun:
@@ -123,7 +126,8 @@ class StageRun:
         rows, rate_share = self.job.plan.rows(self.stage, step), self.stage.rate_share(step)
         update = self._find_gradient(rows)
         # Under fp16 an overflow is routine: the loss scaler skips that step and lowers its scale.
-        self._refuse_divergence(step + 1, update.loss, 0 if self.accelerator.scaler else update.grad_norm)
+        recovers = self.accelerator.scaler and self.accelerator.scaler.get_scale() >= 1
+        self._refuse_divergence(step + 1, update.loss, 0 if recovers else update.grad_norm)
         self.learner.apply_gradient(rate_share)
         seconds = time.perf_counter() - started
 
@@ -154,14 +158,10 @@ class StageRun:
             try:
                 batches = [self.job.batch(self.stage, part, self.softness) for part in own]
                 return self.learner.find_gradient(batches, self.job.settings.max_grad_norm)
-            except torch.OutOfMemoryError as error:
+            except torch.OutOfMemoryError:
                 # Other ranks would be left waiting inside the pass, so only a lone one can try again.
                 if self.machine.ranks > 1 or self.fit.micro_batch == 1 or self.job.settings.micro_batch:
-                    raise AdaptError(
-                        f"Out of memory with {self.fit.micro_batch} sequences in a pass. Lower "
-                        "`training.micro_batch`, set `training.low_memory=true`, shard with "
-                        "FSDP2, or train `lora` in place of `all`."
-                    ) from error
+                    raise
             self.fit = replace(self.fit, micro_batch=self.fit.micro_batch // 2)
             log.info("Out of memory: going on with %d sequences in a pass", self.fit.micro_batch)
 

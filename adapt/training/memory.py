@@ -36,7 +36,10 @@ class Footprint:
         self, rows: int, length: int, *, recompute: bool, low_memory: bool, shards: int, device: torch.device
     ) -> int:
         # A trained parameter has a gradient and two moments; autocast adds a 16-bit copy.
-        state = (self.frozen * self.number_bytes + self.trained * (12 if low_memory else 16)) // shards
+        state = (
+            self.frozen * (self.number_bytes if shards == 1 else 4)
+            + self.trained * (12 if low_memory else 16)
+        ) // shards
         casts = self.trained * 2 if self.number_bytes == 2 and shards == 1 and not recompute else 0
         # FSDP gathers the embedding matrices whole.
         gathered = self.rows * self.width * self.number_bytes if shards > 1 else 0

@@ -9,6 +9,8 @@ from adapt.training.stages import trained_parameters
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _BETAS = (0.9, 0.95)
+# Most old tokens never come up in the new language, and Adam would push them all down at the full rate.
+_OLD_ROWS_SHARE = 0.1
 
 
 class HalfMomentAdamW(torch.optim.AdamW):
@@ -36,10 +38,12 @@ class HalfMomentAdamW(torch.optim.AdamW):
 
 
 def create_optimizer(packed: PackedModel, stage: PlannedStage, *, low_memory: bool) -> torch.optim.AdamW:
-    fast = {rows.blocks[-1] for rows in packed.matrices}
+    rates: dict[torch.Tensor, float] = {rows.blocks[-1]: stage.embedding_lr for rows in packed.matrices}
+    if stage.settings.train == "all":
+        rates |= {rows.old: stage.lr * _OLD_ROWS_SHARE for rows in packed.matrices if rows.new is not None}
     members: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in trained_parameters(packed).values():
-        lr = stage.embedding_lr if parameter in fast else stage.lr
+        lr = rates.get(parameter, stage.lr)
         decay = stage.settings.weight_decay if parameter.ndim > 1 else 0.0
         members.setdefault((lr, decay), []).append(parameter)
     groups = [

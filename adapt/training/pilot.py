@@ -8,6 +8,7 @@ from torch.distributed.tensor import DTensor
 from adapt.errors import AdaptError
 from adapt.modeling.storage import load_model
 from adapt.training.checkpoint_list import latest_checkpoint
+from adapt.training.fitting import memory_advice
 from adapt.training.job import Job
 from adapt.training.loop import StageRun
 from adapt.training.stages import trained_parameters
@@ -20,9 +21,10 @@ def pilot_seconds(job: Job, accelerator: Accelerator) -> float:
     latest, seconds = latest_checkpoint(job.checkpoints), 0.0
     for stage in job.plan.stages:
         if left := len(range(max(stage.steps.start, latest.step if latest else 0), stage.steps.stop)):
-            run = StageRun(job, stage, accelerator, load_model(job.initial))
-            # The first step also warms up and compiles.
-            speed = max(run.step(step)["tokens_per_second"] for step in stage.steps[:_STEPS])
+            with memory_advice(stage):
+                run = StageRun(job, stage, accelerator, load_model(job.initial))
+                # The first step also warms up and compiles.
+                speed = max(run.step(step)["tokens_per_second"] for step in stage.steps[:_STEPS])
             seconds += left * job.plan.step_rows * job.mixture.row_tokens / speed
             _confirm_agreement(run)
             del run

@@ -14,8 +14,10 @@ from adapt.recipe.training import (
     DEFAULT_RANK,
     DEFAULT_RATES,
     DEFAULT_SCRATCH_RATE,
+    LARGE_BUDGET,
     Stage,
     Training,
+    default_backbone_rate,
 )
 
 _STEPS_WANTED = 500
@@ -31,6 +33,7 @@ class Circumstances:
     epoch_tokens: int
     """Training tokens, replay included, in which the target text passes once."""
     context: int | None
+    width: int
     has_new_rows: bool
     from_scratch: bool
     chat_rows: Callable[[int], int] | None = None
@@ -107,7 +110,7 @@ def resolve(settings: Training, given: Circumstances) -> Training:
     if given.chat_rows and not any(stage.data == "chat" for stage in stages):
         stages = (*stages, DEFAULT_CHAT_STAGE)
     budget = sum(_tokens(stage, given.epoch_tokens) for stage in stages if stage.data == "text")
-    batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 1024, 131_072)
+    batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 512, 131_072)
     length = settings.sequence_length or _default_length(batch_tokens, given)
     if given.context and length > given.context:
         raise AdaptError(
@@ -129,15 +132,23 @@ def _tokens(stage: Stage, epoch_tokens: int) -> int:
 
 def _default_length(batch_tokens: int, given: Circumstances) -> int:
     """At least eight rows to a step where the batch allows, so that a step sees several documents."""
-    least = _CHAT_LENGTH if given.chat_rows else 128
+    least = _CHAT_LENGTH if given.chat_rows else 64
     wanted = min(_power_of_two(batch_tokens / 8, least, 2048), given.context or 2048)
     return next((length for length in range(wanted, 7, -1) if batch_tokens % length == 0), wanted)
 
 
 def _default_stages(tokens: int | None, given: Circumstances) -> tuple[Stage, ...]:
     budget = tokens or DEFAULT_EPOCHS * given.epoch_tokens
-    first = int(budget * DEFAULT_NEW_ROWS_SHARE) if given.has_new_rows else 0
-    whole = Stage(train="all", tokens=budget - first)
+    if given.from_scratch:
+        return (Stage(train="all", tokens=budget),)
+    first = int(budget * DEFAULT_NEW_ROWS_SHARE) if given.has_new_rows and budget >= LARGE_BUDGET else 0
+    lr = default_backbone_rate(budget, given.width)
+    whole = Stage(
+        train="all",
+        tokens=budget - first,
+        lr=lr,
+        embedding_lr=round(10 * lr, 9) if given.has_new_rows else None,
+    )
     return (Stage(train="new_rows", tokens=first), whole) if first else (whole,)
 
 

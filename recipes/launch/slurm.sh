@@ -16,6 +16,9 @@
 #SBATCH --signal=TERM@300
 set -euo pipefail
 
+# Or the launcher kills its ranks 30 seconds into their save.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=280
+
 leader=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 # SLURM_NODEID differs by node, so it is expanded there.

@@ -73,6 +73,7 @@ def test_a_release_with_other_defaults_keeps_the_plan(trained, finished, monkeyp
 def test_a_finished_model_is_guarded_without_its_checkpoints(trained, finished):
     shutil.rmtree(trained.output / "checkpoints")
     assert trained.run("training.stages.1.lr=0.5") == 2
+    assert trained.run(APPENDED) == 2
     assert trained.run() == 0
     assert trained.metrics() == finished.metrics()
 

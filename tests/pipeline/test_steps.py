@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 
 from adapt import tokenizer
-from adapt.training import store
+from adapt.training import fitting, store
 from tests.hub_stand_in import Hub
 from tests.projects import TRAIN, Project, adapt, finish, same_weights, start
 from tests.tiny_models import save_tokenizer
@@ -141,6 +141,8 @@ def test_a_later_format_is_refused(project, capsys):
         ("tokenizer.new_token=5", "Did you mean `new_tokens`"),
         ("data.target=[absent.txt]", "absent.txt"),
         ("data.target=[empty.txt]", "empty"),
+        ("data.target=[~nobody_here/a.txt]", "a.txt"),
+        ("model.base=~nobody_here/model", "no folder"),
         ("model.base=./absent", "no folder"),
     ],
 )
@@ -150,6 +152,13 @@ def test_bad_input_exits_2_before_any_work(project, capsys, monkeypatch, overrid
     assert project.run(override) == 2
     assert cause in capsys.readouterr().err
     assert stamps(project) == {}
+
+
+def test_a_stage_that_cannot_fit_is_refused_before_the_first_step(project, monkeypatch, capsys):
+    monkeypatch.setattr(fitting, "memory_available", lambda _: 10**8)
+    assert project.run() == 2
+    assert "Stage 0 needs about" in capsys.readouterr().err
+    assert not (project.output / "metrics.jsonl").exists()
 
 
 def test_check_prints_the_plan_and_a_pilot_keeps_nothing(project, finished, capsys):

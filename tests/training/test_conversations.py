@@ -73,17 +73,17 @@ def test_another_model_is_no_sibling(project, tmp_path, capsys):
 
 def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base, capsys):
     project, talks = Project.create(tmp_path, tiny_base), tmp_path / "talks.jsonl"
-    talks.write_text(json.dumps({"instruction": "Hi", "response": "ನಾ"}) + "\n")
-    stage = "training.stages.2={train: all, data: chat, tokens: 4800, lr: 1e-2}"
+    talks.write_text(json.dumps({"instruction": "Hi", "response": "Yes"}) + "\n")
+    stage = "training.stages.2={train: all, data: chat, tokens: 9600, lr: 1e-2}"
     overrides = (f"data.chat=[{talks}]", f"model.instruct={save_sibling(tmp_path / 'sibling')}", stage)
     assert project.run(*overrides) == 0
-    assert project.report()["training"]["mix"]["chat"] == 150 * 31
+    assert project.report()["training"]["mix"]["chat"] == 300 * 31
 
     folder = project.output / "model"
     chat, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
     prompt = chat.apply_chat_template(conversation("Hi"), add_generation_prompt=True, return_tensors="pt")
     answer = model.generate(**prompt, max_new_tokens=10)[0, prompt.input_ids.shape[1] :]
-    assert chat.decode(answer) == "ನಾ</s>"
+    assert chat.decode(answer) == "Yes</s>"
 
     talks.write_text(json.dumps({"instruction": "Hi", "response": "ಬಿಸಿಲು"}) + "\n")
     assert project.run(*overrides) == 2

@@ -6,15 +6,23 @@ from adapt import AdaptError
 from adapt.recipe.training import Stage, Training
 from adapt.training.plan import Circumstances, Plan, resolve
 
-GIVEN = Circumstances(epoch_tokens=40_000_000, context=8192, has_new_rows=True, from_scratch=False)
+GIVEN = Circumstances(
+    epoch_tokens=40_000_000, context=8192, width=2048, has_new_rows=True, from_scratch=False
+)
 
 
-@pytest.mark.parametrize(("tokens", "batch", "length"), [(50_000, 1024, 128), (10**9, 131_072, 2048)])
+@pytest.mark.parametrize(("tokens", "batch", "length"), [(50_000, 512, 64), (10**9, 131_072, 2048)])
 def test_the_batch_grows_with_the_budget(tokens, batch, length):
     resolved = resolve(Training(tokens=tokens), GIVEN)
     assert (resolved.batch_tokens, resolved.sequence_length) == (batch, length)
     assert sum(stage.tokens for stage in resolved.stages) == tokens
     assert resolve(resolved, GIVEN) == resolved
+
+
+def test_a_small_budget_trains_everything_at_once_and_faster():
+    (small,), (first, large) = (resolve(Training(tokens=tokens), GIVEN).stages for tokens in (10**5, 10**8))
+    assert [stage.train for stage in (small, first, large)] == ["all", "new_rows", "all"]
+    assert (small.lr, small.embedding_lr, large.lr) == (1.1e-4, 1.1e-3, 1.1e-5)
 
 
 def test_epochs_count_passes_over_the_target_text():
@@ -23,7 +31,7 @@ def test_epochs_count_passes_over_the_target_text():
 
 def test_a_batch_that_the_user_chose_is_kept():
     resolved = resolve(Training(batch_tokens=1000), GIVEN)
-    assert (resolved.batch_tokens, resolved.sequence_length) == (1000, 125)
+    assert (resolved.batch_tokens, resolved.sequence_length) == (1000, 50)
 
 
 def test_the_models_context_bounds_the_length():

@@ -76,6 +76,13 @@ def test_sharded_ranks_give_the_same_run_and_resume_on_any_number(tmp_path, tied
 
 
 @pytest.mark.slow
+def test_sharded_ranks_train_in_bf16_with_low_memory(project, finished):
+    settings = ("training.precision=bf16", "training.low_memory=true")
+    finish(start(*launcher(2), RANK, "run", project.recipe, *settings, env={"SHARD": "1"}))
+    assert dict(project.losses()) == pytest.approx(dict(finished.losses()), rel=0.01)
+
+
+@pytest.mark.slow
 def test_two_launchers_meet_as_two_nodes(project, finished):
     config, port = ROOT / "recipes" / "launch" / "ddp.yaml", free_port()
     command = [
