@@ -94,5 +94,5 @@ def _chart(across: str, up: str) -> Iterator[Axes]:
 
 def _as_address(axes: Axes) -> str:
     svg = io.BytesIO()
-    axes.figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+    axes.figure.canvas.print_figure(svg, format="svg", metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

@@ -30,6 +30,7 @@ def _cut(spec: Json, size: int) -> Json:
         return index < size or len(token) == 1 or token.startswith("<0x") or token in special
 
     model, special = spec["model"], {token["content"] for token in spec["added_tokens"] if token["special"]}
+    kept: Json
     if model["type"] == "Unigram":
         kept = {"vocab": [entry for index, entry in enumerate(model["vocab"]) if stays(entry[0], index)]}
     else:

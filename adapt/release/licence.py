@@ -58,7 +58,7 @@ class Licence:
             path for pattern in NOTICE_FILES for path in sorted(model.glob(pattern)) if path.is_file()
         )
         card = _card_metadata(model / "README.md")
-        details = {key: card[key] for key in ("license_name", "license_link") if key in card}
+        details: Json = {key: card[key] for key in ("license_name", "license_link") if key in card}
         declared = card.get("license")
         if isinstance(declared, list):  # Under several at once: the strictest binds.
             declared = min(declared, key=_PERMISSIVE.__contains__, default=None)

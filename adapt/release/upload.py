@@ -1,6 +1,7 @@
 """Publishing a folder. A repository stays private until its files and its gate are in place."""
 
 from fnmatch import fnmatch
+from itertools import starmap
 from pathlib import Path
 
 from adapt.errors import AdaptError
@@ -83,5 +84,5 @@ def _commit(repo: str, files: dict[str, Path]) -> None:
         raise AdaptError(
             f"{repo} holds a model, which another tokenizer would break. Choose another `hub.repo`."
         )
-    operations = [*map(CommitOperationDelete, stale), *(CommitOperationAdd(*file) for file in files.items())]
-    api.create_commit(repo, operations, commit_message="Upload with adapt")
+    deleted, added = map(CommitOperationDelete, stale), starmap(CommitOperationAdd, files.items())
+    api.create_commit(repo, [*deleted, *added], commit_message="Upload with adapt")

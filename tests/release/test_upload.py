@@ -3,15 +3,11 @@
 import sys
 
 import pytest
+import sentencepiece
+from huggingface_hub import ModelCard
 
-from tests.hub_stand_in import Hub
-from tests.projects import TRAIN, finish, start
-
-
-@pytest.fixture
-def hub():
-    with Hub() as hub:
-        yield hub
+from tests.projects import ROOT, TRAIN, adapt, finish, start
+from tests.tiny_models import SAMPLES
 
 
 @pytest.fixture
@@ -30,6 +26,15 @@ def publish(project, hub, tmp_path):
         return errors
 
     return publish
+
+
+@pytest.fixture
+def command(hub, tmp_path):
+    def command(*arguments, status=0):
+        process = start(sys.executable, "-m", "adapt", *arguments, env=hub.environment(tmp_path / "home"))
+        return "".join(finish(process, status))
+
+    return command
 
 
 def test_nothing_goes_to_a_public_repository_unasked(publish, hub, project):
@@ -55,7 +60,7 @@ def test_a_target_without_write_access_is_refused_first(publish, hub, project):
 def test_a_failed_upload_loses_nothing_and_publishes_nothing(publish, hub, project):
     repository = hub.add_model("me/tiny", private=True, commit_status=400)
     repository.files["tokenizer.model"] = b"left by an earlier upload"
-    settings = ("hub.private=false", "hub.gated=manual", "name=<b>|x")
+    settings = ("hub.private=false", "hub.gated=manual")
     assert "Nothing is lost" in publish(*settings, status=2)
     assert repository.private
 
@@ -66,4 +71,58 @@ def test_a_failed_upload_loses_nothing_and_publishes_nothing(publish, hub, proje
     assert (
         repository.files["tokenizer.json"] == (project.output / "tokenizer" / "tokenizer.json").read_bytes()
     )
-    assert r"# \<b\>\|x" in repository.files["README.md"].decode()
+
+
+def test_a_model_goes_up_in_one_commit_with_nothing_local_in_it(command, hub, copied, tmp_path):
+    model = copied.output / "model"
+    (model / ".env").write_text("HF_TOKEN=hf_stand_in")
+    listing = command("push", copied.output, "hub.repo=me/tiny", "--dry-run")
+    assert hub.requests == [] and "me/tiny (private)" in listing
+
+    assert f"{hub.url}/me/tiny" in command("push", copied.output, "hub.repo=me/tiny")
+    repository = hub.models["me/tiny"]
+    assert (repository.private, repository.commits) == (True, 1)
+    assert repository.files == {path.name: path.read_bytes() for path in model.glob("[!.]*")}
+    for name, content in repository.files.items():
+        assert name in listing
+        assert str(tmp_path.parent).encode() not in content and b"hf_stand_in" not in content
+
+
+def test_a_tokenizer_alone_does_not_replace_a_model_s(publish, hub, tiny_base):
+    repository = hub.add_model("me/tiny", tiny_base, private=True)
+    assert "me/tiny holds a model" in publish(status=2)
+    assert repository.commits == 0
+
+
+def test_the_garhwali_recipe_ends_in_a_gated_repository(command, hub, tmp_path):
+    text = f"data.target=[{SAMPLES / 'kannada' / 'news.txt'}, {SAMPLES / 'english.txt'}]"
+    command(
+        "run", ROOT / "recipes" / "garhwali.yaml", text, f"output={tmp_path / 'run'}", "hub.repo=me/garhwali"
+    )
+    repository = hub.models["me/garhwali"]
+    assert (repository.private, repository.gated, repository.commits) == (False, "manual", 1)
+    assert sentencepiece.SentencePieceProcessor(model_proto=repository.files["tokenizer.model"]).eos_id() == 3
+    metadata = ModelCard(repository.files["README.md"].decode()).data
+    assert metadata["extra_gated_prompt"] and metadata["extra_gated_button_content"]
+    assert "checkbox" in metadata["extra_gated_fields"].values()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([], "hub.repo=OWNER/NAME"),
+        (["hub.repo=me/tiny", "seed=1"], "Only `hub` keys"),
+        (["hub.repo=me/tiny", "hub.gate.prompt=Be kind"], "`gate` needs `gated"),
+    ],
+)
+def test_push_names_what_is_wrong_with_its_settings(copied, capsys, overrides, message):
+    assert adapt("push", copied.output, "--dry-run", *overrides) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_only_a_finished_run_is_pushed(copied, tmp_path, capsys):
+    assert adapt("push", tmp_path / "nowhere", "--dry-run") == 2
+    assert "is no run folder" in capsys.readouterr().err and not (tmp_path / "nowhere").exists()
+    assert copied.run(f"output={copied.output}", "training.stages.2.train=all", "--until", "embeddings") == 0
+    assert adapt("push", copied.output, "hub.repo=me/tiny", "--dry-run") == 2
+    assert "has not finished" in capsys.readouterr().err

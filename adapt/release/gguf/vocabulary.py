@@ -55,7 +55,7 @@ def splitter_name(tokenizer: TextTokenizer, texts: Sequence[str]) -> str:
 
 def as_sentencepiece(tokenizer: TextTokenizer) -> bytes:
     """A `.model` file, without which the converter loses the order of a SentencePiece-style BPE's merges."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
 
     spec: Json = json.loads(tokenizer.backend.to_str())["model"]
     merges = spec.get("merges", [])
@@ -72,7 +72,6 @@ def as_sentencepiece(tokenizer: TextTokenizer) -> bytes:
     model = ModelProto(
         trainer_spec=TrainerSpec(model_type=TrainerSpec.BPE, byte_fallback=spec["byte_fallback"])
     )
-    for index in range(tokenizer.size):
-        token = tokenizer.backend.id_to_token(index)
+    for token, index in sorted(tokenizer.ids.items(), key=lambda entry: entry[1]):
         model.pieces.add(piece=token, score=-ranks.get(token, len(merges)), type=kind(index, token))
     return model.SerializeToString()

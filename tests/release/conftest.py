@@ -1,0 +1,36 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.hub_stand_in import Hub
+from tests.projects import Project
+
+
+@pytest.fixture
+def hub():
+    with Hub() as hub:
+        yield hub
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    """The finished project's run, to change at will."""
+    return Project(finished.recipe, shutil.copytree(finished.output, tmp_path / "copy"))
+
+
+@pytest.fixture
+def program(monkeypatch):
+    """Finds an outside program, on PATH or where `.ci/install-tools` puts it."""
+    llama = Path(sys.prefix, "llama.cpp")
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join(map(str, (os.environ["PATH"], llama / "bin", llama / "source")))
+    )
+
+    def find(name):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        return shutil.which(name, os.F_OK) or give_up(f"needs {name}: run .ci/install-tools")
+
+    return find

@@ -1,0 +1,146 @@
+import re
+import shutil
+
+import pytest
+from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
+
+from adapt.recipe import load_recipe
+from adapt.release.licence import Licence
+from tests.projects import adapt
+
+LLAMA_LICENCE = "LLAMA 3.2 COMMUNITY LICENSE AGREEMENT\nA stand-in for the agreement's text.\n"
+ALONE = "training.stages=[]"
+
+
+def blocks(card, language):
+    return [token.content for token in MarkdownIt().parse(card.read_text()) if token.info == language]
+
+
+def base_with(tiny_base, folder, files):
+    shutil.copytree(tiny_base, folder)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_a_model_s_card_tells_the_run_and_its_snippet_runs(finished, monkeypatch, capsys):
+    card = ModelCard.load(finished.output / "model" / "README.md")
+    assert (card.data.language, card.data.pipeline_tag) == (["kan", "kn"], "text-generation")
+    sections = ["Use", "Results", "Data", "Method", "Limits", "Licence", "Recipe"]
+    assert re.findall("^## (.+)", card.text, re.MULTILINE) == sections
+    assert f"| {finished.report()['sets']['target']['result']['bits_per_byte']:.3f} |" in card.text
+    assert "| kannada.txt | target | Kannada | 39 |" in card.text
+
+    monkeypatch.chdir(finished.output / "model")
+    (snippet,) = blocks(finished.output / "model" / "README.md", "python")
+    exec(snippet, {})
+    assert capsys.readouterr().out.startswith("ಕನ್ನಡ")
+
+
+def test_the_card_s_recipe_is_the_run_s_without_its_folders(finished, tmp_path):
+    (text,) = blocks(finished.output / "model" / "README.md", "yaml")
+    (tmp_path / "recipe.yaml").write_text(text)
+    published, ran = load_recipe(tmp_path / "recipe.yaml"), load_recipe(finished.output / "recipe.yaml")
+    assert (published.tokenizer, published.training) == (ran.tokenizer, ran.training)
+    assert published.data.target[0].path == tmp_path / "kannada.txt"
+
+
+def test_a_new_tokenizer_owes_its_base_nothing(project, tiny_base, tmp_path, monkeypatch, capsys):
+    base = base_with(tiny_base, tmp_path / "llama", {"LICENSE.txt": LLAMA_LICENCE})
+    assert (
+        project.run(
+            ALONE, f"model.base={base}", "tokenizer={method: bpe, vocab_size: 400}", "hub.license=MIT"
+        )
+        == 0
+    )
+    folder = project.output / "tokenizer"
+    card = ModelCard.load(folder / "README.md")
+    assert (card.data.license, card.data.pipeline_tag) == ("mit", None)
+    assert "Llama" not in card.text and not (folder / "LICENSE.txt").exists()
+
+    monkeypatch.chdir(folder)
+    capsys.readouterr()
+    exec(*blocks(folder / "README.md", "python"), {})
+    assert capsys.readouterr().out.endswith("] ಕನ್ನಡ\n")
+
+
+def test_users_text_stays_text(project, tmp_path):
+    name = "<img src=x>|*a*[b](c)"
+    source = shutil.copy(tmp_path / "kannada.txt", tmp_path / f"{name}.txt")
+    assert (
+        project.run(ALONE, f"name='{name}'", f"data.target='{source}'", "data.foreign_words=['```', '<i>']")
+        == 0
+    )
+    card = ModelCard.load(project.output / "tokenizer" / "README.md")
+    html = MarkdownIt().enable("table").render(card.text)
+    assert "<h1>&lt;img src=x&gt;|*a*[b](c)</h1>" in html
+    assert ">&lt;img src=x&gt;|*a*[b](c).txt</td>" in html
+    assert not re.search("<(img|i|a|em)\\b", html)
+
+
+def test_a_llama_derivative_keeps_its_licence_and_conflicts_are_flagged(project, tiny_base, tmp_path, capsys):
+    files = {
+        "README.md": "---\nlicense: llama3.2\n---\n",
+        "LICENSE.txt": LLAMA_LICENCE,
+        "USE_POLICY.md": "Be kind.",
+    }
+    assert project.run(ALONE, f"model.base={base_with(tiny_base, tmp_path / 'base', files)}") == 0
+    capsys.readouterr()
+
+    assert adapt("push", project.output, "--dry-run", "hub.repo=me/river-1b", "hub.license=mit") == 0
+    listing, errors = capsys.readouterr()
+    assert 'begin with "Llama"' in errors and "Llama-river-1b" in errors and "and not mit" in errors
+    assert all(name in listing for name in ("LICENSE.txt", "USE_POLICY.md", "NOTICE"))
+    folder = project.output / "tokenizer"
+    card = ModelCard.load(folder / "README.md")
+    assert card.data.license == "llama3.2" and "Built with Llama" in card.text
+    assert (folder / "LICENSE.txt").read_text() == LLAMA_LICENCE
+    assert (folder / "NOTICE").read_text() == (
+        "Llama 3.2 is licensed under the Llama 3.2 Community License, Copyright © Meta Platforms, Inc. "
+        "All Rights Reserved.\n"
+    )
+
+    assert adapt("push", project.output, "--dry-run", "hub.repo=me/Llama-river-1b") == 0
+    assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted", "result", "flagged"),
+    [
+        ({"README.md": "---\nlicense: apache-2.0\n---\n"}, None, "apache-2.0", []),
+        ({"README.md": "---\nlicense: apache-2.0\n---\n"}, "cc-by-nc-4.0", "cc-by-nc-4.0", []),
+        (
+            {"README.md": "---\nlicense: [mit, cc-by-nc-4.0]\n---\n", "LICENSE": ""},
+            "mit",
+            "cc-by-nc-4.0",
+            ["binds"],
+        ),
+        (
+            {"README.md": "---\nlicense: other\nlicense_name: llama4\n---\n", "LICENSE": ""},
+            None,
+            "other",
+            ["begin"],
+        ),
+        ({"README.md": "---\nlicense: gemma\n---\n"}, None, "gemma", ["without a copy"]),
+        ({"LICENSE": LLAMA_LICENCE}, None, "llama3.2", ["begin"]),
+        ({"README.md": "---\n[\n---\n"}, None, None, ["declares no licence"]),
+    ],
+)
+def test_what_each_kind_of_licence_asks(tmp_path, files, wanted, result, flagged):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    licence = Licence.of(tmp_path)
+    assert licence.for_derivative(wanted).id == result
+    assert all(
+        words in conflict for words, conflict in zip(flagged, licence.conflicts("river", wanted), strict=True)
+    )
+
+
+def test_an_edited_card_is_kept(copied, capsys):
+    card = copied.output / "model" / "README.md"
+    assert adapt("push", copied.output, "--dry-run", "hub.repo=me/first") == 0
+    assert "me/first" in card.read_text()
+    card.write_text(edited := card.read_text() + "With thanks to our speakers.\n")
+    assert adapt("push", copied.output, "--dry-run", "hub.repo=me/second") == 0
+    assert card.read_text() == edited and "has been edited" in capsys.readouterr().err

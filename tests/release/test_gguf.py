@@ -1,0 +1,134 @@
+"""llama.cpp's own converter and programs, on toy models with real tokenizers."""
+
+import json
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from adapt import tokenizer
+from adapt.release.gguf.vocabulary import splitter_name
+from tests import real_tokenizers
+from tests.projects import Project, adapt, finish, start
+from tests.tiny_models import SAMPLES, tiny_model
+
+UNSEEN = (SAMPLES / "kannada" / "science.txt").read_text().splitlines()[0]
+ONE_STEP = ("training.stages=[{train: new_rows, tokens: 160}]", "--until", "training")
+
+
+@pytest.fixture
+def llama_cpp(program):
+    program("convert_hf_to_gguf.py")
+
+    def call(name, model, *arguments):
+        return finish(start(program(name), "-m", model, *arguments, errors="replace"))[0]
+
+    program("llama-tokenize")
+    return call
+
+
+def project_on(save_tokenizer, folder, family="llama"):
+    base = save_tokenizer(folder / "base")
+    vocabulary = tokenizer.load(base)
+    tiny_model(family, rows=vocabulary.size, **vocabulary.special_ids).save_pretrained(base)
+    return Project.create(folder, base)
+
+
+def export_gguf(project):
+    destination = project.output.parent / "exported"
+    return adapt("export", project.output, "--to", destination, "--gguf"), destination / "tiny.gguf"
+
+
+def assert_same_ids(llama_cpp, file, project, text):
+    ids = json.loads(llama_cpp("llama-tokenize", file, "--ids", "--prompt", text))
+    assert ids == AutoTokenizer.from_pretrained(project.output / "model")(text)["input_ids"]
+    return ids
+
+
+def test_missing_programs_are_named_with_where_to_get_them(finished, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert adapt("export", finished.output, "--to", tmp_path / "out", "--gguf") == 2
+    errors = capsys.readouterr().err
+    assert "convert_hf_to_gguf.py" in errors and "conda-forge" in errors
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("base", "name"), [("llama3", "llama-bpe"), ("llama4", "gpt-4o"), ("tekken", "tekken")]
+)
+def test_a_base_s_splitter_gets_its_name(tmp_path, base, name):
+    assert splitter_name(tokenizer.load(getattr(real_tokenizers, base)(tmp_path)), []) == name
+
+
+@pytest.mark.slow
+def test_a_splitter_that_llama_cpp_lacks_is_refused_and_the_remedy_works(llama_cpp, tmp_path, capsys):
+    """The converter's own guess would take this tokenizer for Llama 3's, and cut Kannada wrongly."""
+    project = project_on(real_tokenizers.llama3, tmp_path)
+    assert project.run(*ONE_STEP) == 0
+    status, file = export_gguf(project)
+    assert status == 2 and not file.parent.exists()
+    assert "--restart and `tokenizer.splitter: llama.cpp`" in capsys.readouterr().err
+
+    assert project.run("--restart", "tokenizer.splitter=llama.cpp", *ONE_STEP) == 0
+    assert export_gguf(project)[0] == 0
+    assert [path.name for path in file.parent.iterdir()] == [file.name]
+    assert str(tmp_path).encode() not in file.read_bytes()
+    assert max(assert_same_ids(llama_cpp, file, project, UNSEEN)) >= 128_256
+
+
+@pytest.mark.slow
+def test_other_ids_under_llama_tokenize_are_refused(llama_cpp, project, capsys):
+    assert project.run("tokenizer={method: add_tokens, vocab_size: 300}", *ONE_STEP) == 0
+    status, file = export_gguf(project)
+    assert status == 2 and not file.parent.exists()
+    errors = capsys.readouterr().err
+    assert "differing first at" in errors and "`tokenizer.method: extend`" in errors
+
+
+@pytest.mark.slow
+def test_khmer_is_converted_though_it_changes_the_converter_s_probe(llama_cpp, tmp_path):
+    project, words = (
+        project_on(real_tokenizers.llama3, tmp_path),
+        ["កាន់តែ", "ពិសេស", "អាច", "ភាសា", "ខ្មែរ", "សាលា"],
+    )
+    lines = [f"{first}{second} {third}" for first in words for second in words for third in words]
+    (tmp_path / "khmer.txt").write_text("\n".join(lines))
+    settings = ("language=khm", f"data.target={tmp_path / 'khmer.txt'}", "tokenizer.splitter=base")
+    assert project.run(*settings, *ONE_STEP) == 0
+    status, file = export_gguf(project)
+    assert status == 0
+    assert max(assert_same_ids(llama_cpp, file, project, "កាន់តែពិសេសអាច")) >= 128_256
+
+
+@pytest.mark.slow
+def test_a_sentencepiece_base_keeps_the_order_of_its_merges(llama_cpp, tmp_path):
+    project = project_on(real_tokenizers.mistral, tmp_path, "mistral")
+    assert project.run(*ONE_STEP) == 0
+    status, file = export_gguf(project)
+    assert status == 0
+    assert_same_ids(llama_cpp, file, project, "ಕರ್ನಾಟಕ ಸರ್ಕಾರ is the state's government.")
+    assert not (project.output / "model" / "tokenizer.model").exists()
+
+
+@pytest.mark.slow
+def test_llama_cpp_writes_what_transformers_writes(llama_cpp, project):
+    assert (
+        project.run(
+            "tokenizer.splitter=llama.cpp",
+            "training.stages=[{train: all, tokens: 16k, lr: 1e-2}]",
+            "training.checkpoint_every=100",
+            "--until",
+            "training",
+        )
+        == 0
+    )
+    status, file = export_gguf(project)
+    assert status == 0
+    prompt, folder = " ".join(UNSEEN.split()[:3]), project.output / "model"
+    ids = torch.tensor([assert_same_ids(llama_cpp, file, project, prompt)])
+    written = AutoModelForCausalLM.from_pretrained(folder).generate(ids, max_new_tokens=6, do_sample=False)
+    expected = AutoTokenizer.from_pretrained(folder).decode(written[0], skip_special_tokens=True)
+    assert len(expected) > len(prompt)
+    options = ("--prompt", prompt, "--predict", "6", "--temp", "0", "--threads", "1", "--no-conversation")
+    assert llama_cpp("llama-completion", file, *options).strip() == expected.strip()

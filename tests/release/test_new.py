@@ -1,0 +1,96 @@
+import json
+import re
+
+import pytest
+import yaml
+from jsonschema import Draft202012Validator
+
+from adapt.recipe import load_recipe
+from adapt.recipe.json_schema import recipe_schema
+from tests.projects import ROOT, adapt
+from tests.tiny_models import SAMPLES
+
+LEAST = "name: a\nlanguage: kan\ndata: {target: a.txt}\n"
+
+
+def faults(text):
+    """As an editor finds them. Under its YAML 1.2, `no` and `on` are text."""
+    keys = yaml.safe_load(re.sub(r"(?<=[\[ ])(no|on)(?=[,\]\n])", r'"\1"', text))
+    return [fault.json_path for fault in Draft202012Validator(recipe_schema()).iter_errors(keys)]
+
+
+@pytest.fixture
+def starter(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(name):
+        assert adapt("new", name) == 0
+        path = tmp_path / f"{name}.yaml"
+        path.write_text(
+            path.read_text().replace("target: []", f"target: [{SAMPLES / 'kannada' / 'news.txt'}]")
+        )
+        return path
+
+    return write
+
+
+def test_the_recipe_asks_for_its_data_line_and_is_never_overwritten(tmp_path, capsys):
+    path = tmp_path / "recipes" / "tulu.yaml"
+    assert adapt("new", path) == 0
+    assert adapt("run", path) == 2
+    assert "data.target: needs at least one entry" in capsys.readouterr().err
+    path.write_text("mine")
+    assert adapt("new", path.with_suffix("")) == 2
+    assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "language"),
+    [("kannada-v1.2", "kan"), ("gbm", "gbm"), ("ಕನ್ನಡ", "kan"), ("my: {first} #1", "und")],
+)
+def test_the_name_stays_text_and_suggests_the_language(starter, name, language):
+    recipe = load_recipe(starter(name))
+    assert (recipe.name, recipe.language) == (name, (language,))
+
+
+def test_the_recipe_runs_with_only_its_data_line_filled_in(starter, tiny_base, tmp_path):
+    assert (
+        adapt(
+            "run", starter("first"), f"model.base={tiny_base}", "training.tokens=500", "evaluation.samples=0"
+        )
+        == 0
+    )
+    assert (tmp_path / "runs" / "first" / "model" / "README.md").exists()
+
+
+def test_each_commented_line_is_a_valid_setting(starter):
+    path = starter("kannada")
+    text = path.read_text()
+    schema = json.loads(path.with_name(re.search(r"\$schema=(.+)", text)[1]).read_text())
+    Draft202012Validator.check_schema(schema)
+    assert schema == recipe_schema() and faults(text) == []
+    settings = re.findall(r"^# (\w+): ({.+})$", text, re.MULTILINE)
+    assert len(settings) == 6
+    assert load_recipe(path, map("=".join, settings[:4])).hub.repo
+    assert not load_recipe(path, ["model=null", "=".join(settings[4])]).trains
+    assert load_recipe(path, map("=".join, settings[4:])).model.scratch
+
+
+def test_the_schema_takes_the_shipped_recipes_and_a_resolved_one(finished):
+    for path in (*ROOT.glob("recipes/*.yaml"), finished.output / "recipe.yaml"):
+        assert faults(path.read_text()) == [], path
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("training: {tokens: 20M, micro_batch: auto, stages: {train: all, lr: 1e-3}}", []),
+        ("hub: {gated: true}", []),
+        ("tokenizer:", []),
+        ("training: {tokens: many}", ["$.training"]),
+        ("tokenizer: {new_token: 5}", ["$.tokenizer"]),
+        ("tokenizer: {method: wordpiece}", ["$.tokenizer"]),
+    ],
+)
+def test_the_schema_judges_values_as_they_are_written(line, fault):
+    assert faults(LEAST + line) == fault
