@@ -53,18 +53,18 @@ def time_extension(scratch: Path, base: Path, copies: int) -> tuple[float, float
 
 
 def time_use(folders: list[Path]) -> list[tuple[float, float]]:
-    """For each folder, the least seconds to load it with AutoTokenizer and to encode English."""
+    """For each folder, the least CPU seconds to load it with AutoTokenizer and to encode English."""
     from transformers import AutoTokenizer
 
     english = training_text("eng")[::4]
     times: list[list[tuple[float, float]]] = [[] for _ in folders]
-    for _ in range(7):
+    for _ in range(11):
         for folder, runs in zip(folders, times, strict=True):
-            start = time.perf_counter()
+            start = time.process_time()
             tokenizer = AutoTokenizer.from_pretrained(folder)
-            loaded = time.perf_counter()
+            loaded = time.process_time()
             tokenizer(english, verbose=False)
-            runs.append((loaded - start, time.perf_counter() - loaded))
+            runs.append((loaded - start, time.process_time() - loaded))
             del tokenizer
     return [(min(load for load, _ in runs), min(encode for _, encode in runs)) for runs in times]
 
@@ -81,8 +81,8 @@ def main(scratch: Path) -> None:
     rows = {
         "Extend from 20 MB, against SentencePiece": (seconds, baseline),
         "Extend from 200 MB, against 20 MB": (long_seconds, seconds),
-        "Load, against the base": (after[0], before[0]),
-        "Encode English, against the base": (after[1], before[1]),
+        "Load (CPU), against the base": (after[0], before[0]),
+        "Encode English (CPU), against the base": (after[1], before[1]),
     }
     print_table(
         ["", "Seconds", "Baseline", "Ratio"],

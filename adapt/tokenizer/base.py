@@ -28,6 +28,9 @@ class Base:
 def read_base(folder: Path, autoload: Autoload) -> Base:
     tokenizer = load(folder)
     spec, config = json.loads(tokenizer.backend.to_str()), read_config(folder)
+    if "merges" in spec["model"]:
+        # Tuples of text are hashable, and the garbage collector skips them.
+        spec["model"]["merges"] = list(map(tuple, spec["model"]["merges"]))
     config |= {
         f"{role}_token": tokenizer.backend.id_to_token(index) for role, index in tokenizer.roles.items()
     }
@@ -70,7 +73,6 @@ class Vocabulary:
         }
         self.base_size = max(self.ids.values()) + 1
         self.new: list[str] = []
-        self._merges: list[Merge] = list(map(tuple, base.spec["model"]["merges"]))
         self._first: dict[Merge, None] = {}
         self._last: dict[Merge, None] = {}
 
@@ -103,5 +105,5 @@ class Vocabulary:
 
     def spec(self) -> Json:
         # Of a merge that stands twice, the earlier place counts.
-        merges = list(dict.fromkeys([*self._first, *self._merges, *self._last]))
+        merges = list(dict.fromkeys([*self._first, *self._spec["model"]["merges"], *self._last]))
         return self._spec | {"model": self._spec["model"] | {"vocab": dict(self.ids), "merges": merges}}

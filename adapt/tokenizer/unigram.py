@@ -2,10 +2,12 @@
 
 import sys
 import unicodedata
+from itertools import groupby, permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import regex
+from fontTools.unicodedata import block
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from adapt.console import log
@@ -73,20 +75,12 @@ def _special_token_options(settings: TokenizerSettings) -> Json:
 def _normalizer_options(settings: TokenizerSettings, sample: Sample, path: Path) -> Json:
     """Write out what `tokenizers`' normaliser does, as rules for SentencePiece.
 
-    Its own rules never reorder marks, and `tokenizers` misapplies them to a letter with a mark. Rules cover
-    each character, each composition, and each cluster of the sample, since not all clusters can be listed.
+    Its own rules never reorder marks, and `tokenizers` misapplies them to a letter with a mark.
     """
     if settings.normalizer == "none":
         return {}
     normalize = normalizers.Sequence(character_normalizers(settings.normalizer)).normalize_str
-    decomposable = [
-        each for each in map(chr, range(sys.maxunicode)) if not unicodedata.is_normalized("NFKD", each)
-    ]
-    sources = {*NMT_REMOVED, *NMT_SPACES, *decomposable}
-    sources.update(unicodedata.normalize("NFD", each) for each in decomposable)
-    unusual = (word for word in sample.words if not unicodedata.is_normalized("NFKC", word))
-    sources.update(cluster for word in unusual for cluster in regex.findall(r"\X", word))
-    rules = ((source, normalize(source)) for source in sorted(sources))
+    rules = ((source, normalize(source)) for source in sorted(_rule_sources(sample)))
     path.write_text(
         "".join(f"{_hex(old)}\t{_hex(new)}\n" for old, new in rules if old != new), encoding="ascii"
     )
@@ -94,6 +88,18 @@ def _normalizer_options(settings: TokenizerSettings, sample: Sample, path: Path)
         "normalization_rule_tsv": str(path),
         "remove_extra_whitespaces": settings.normalizer == "nmt_nfkc",
     }
+
+
+def _rule_sources(sample: Sample) -> set[str]:
+    """Not all clusters can be listed: only characters, compositions, pairs of marks and the sample's."""
+    everything = "".join(map(chr, range(sys.maxunicode)))
+    decomposable = [each for each in everything if not unicodedata.is_normalized("NFKD", each)]
+    sources = {*NMT_REMOVED, *NMT_SPACES, *decomposable}
+    sources.update(unicodedata.normalize("NFD", each) for each in decomposable)
+    for _, marks in groupby(filter(unicodedata.combining, everything), key=block):
+        sources.update(map("".join, permutations(marks, 2)))
+    unusual = (word for word in sample.words if not unicodedata.is_normalized("NFKC", word))
+    return sources.union(*(regex.findall(r"\X", word) for word in unusual))
 
 
 def _hex(text: str) -> str:

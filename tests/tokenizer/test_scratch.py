@@ -69,6 +69,7 @@ def test_sentencepiece_and_auto_tokenizer_give_the_same_ids(build, normalizer):
     built = build(None, text, method="unigram", vocab_size=1500, normalizer=normalizer)
     model = built.folder / "tokenizer.model"
     texts = [*UNSEEN, *OTHER, *AWKWARD, *UNNORMALIZED, " ".join(KANNADA), "a" * 7, " ", "<0x41>"]
+    texts.append("क\u094d\u093c ب\u0651\u064e")  # Misordered in ways that the training text is not.
     expected = SentencePieceProcessor(model_file=str(model)).encode(texts, add_bos=True)
     assert built.auto()(texts).input_ids == expected
     assert b"rules.tsv" not in model.read_bytes()
