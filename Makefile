@@ -30,7 +30,7 @@ test-full: install
 # PYTHON is the GPU machine's own, with its CUDA build of torch.
 test-gpu:
 	$(PYTHON) -m pytest -m gpu tests/training
-	$(PYTHON) -m benchmarks.training_speed --shape llama-3.2-1b
+	$(PYTHON) -m benchmarks.training_speed $(CORPUS_DIR) --shape llama-3.2-1b
 
 lint: install
 	$(BIN)/ruff check .

@@ -30,6 +30,10 @@ def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     return tqdm(items, **{**defaults, **options})
 
 
+def format_size(size: int) -> str:
+    return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size} bytes"
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print cells as the text that they are: the first column to the left, figures to the right."""
     from rich import box

@@ -59,7 +59,7 @@ def _read(path: Path | None) -> list[str]:
 def _locate(name: str) -> Path:
     from adapt.hub import fetch_model
 
-    path = Path(name).expanduser()
+    path = Path(name)
     if path.is_file():
         return path
     if path.suffix in (".json", ".model"):

@@ -41,7 +41,7 @@ def execute(options: Namespace) -> None:
         )
     if twice := next((name for name in options.models if options.models.count(name) > 1), None):
         raise AdaptError(f"{twice} is named twice. Give each model once.")
-    texts = {name: list(read_documents(Source(path=Path(name).expanduser()))) for name in options.text}
+    texts = {name: list(read_documents(Source(path=Path(name)))) for name in options.text}
     exams = [load_exam(task, seed, pins={}) for task in settings.tasks]
     folders = {name: locate_model(name) for name in options.models}
 

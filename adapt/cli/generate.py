@@ -33,7 +33,7 @@ def locate_model(name: str) -> Path:
     from adapt.hub import fetch_model
     from adapt.pipeline.folder import RunFolder
 
-    run = RunFolder(Path(name).expanduser().absolute())
+    run = RunFolder(Path(name).absolute())
     if not run.manifest.exists():
         return fetch_model(name, weights=True)
     if not run.model.exists():

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from tqdm import tqdm
-
+from adapt.console import format_size
 from adapt.corpus.characters import mixed_spellings
 from adapt.corpus.sources import Reading
 from adapt.corpus.suspects import SUSPICIONS
@@ -57,7 +56,7 @@ def refuse_empty(outcome: Outcome) -> None:
 
 def summary(outcome: Outcome) -> str:
     total = outcome.total
-    train, held_out = (_size(side.amounts["bytes"]) for side in (total.train, total.held_out))
+    train, held_out = (format_size(side.amounts["bytes"]) for side in (total.train, total.held_out))
     line = (
         f"{outcome.role.title()} text: {_amount(total.read)} in {_scripts(total.read)}. "
         f"Training on {train}, holding out {held_out}."
@@ -155,28 +154,24 @@ def _source_warnings(reading: Reading, tally: Tally, data: Data, scripts: Collec
     if reading.empty_rows > documents:
         yield f"{reading.empty_rows:,} rows are empty and only {documents:,} hold text. Check its `column`"
     if sum(loss.bytes for loss in tally.losses.values()) > size / 2:
-        yield f"cleaning took most of its {_size(size)}. {_losses(tally)}"
+        yield f"cleaning took most of its {format_size(size)}. {_losses(tally)}"
 
 
 def _losses(tally: Tally) -> str:
     losses = sorted(tally.losses.items(), key=lambda item: -item[1].bytes)
     return "Dropped by " + "; by ".join(
-        f"{_CAUSES.get(reason, f'`data.{reason}`')}: {_size(loss.bytes)} "
+        f"{_CAUSES.get(reason, f'`data.{reason}`')}: {format_size(loss.bytes)} "
         f"from {_documents(loss.documents + loss.trimmed_documents)}"
         for reason, loss in losses
     )
 
 
 def _amount(census: Census) -> str:
-    return f"{_documents(census.amounts['documents'])}, {_size(census.amounts['bytes'])}"
+    return f"{_documents(census.amounts['documents'])}, {format_size(census.amounts['bytes'])}"
 
 
 def _documents(count: int) -> str:
     return f"{count:,} document{'' if count == 1 else 's'}"
-
-
-def _size(size: int) -> str:
-    return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size} bytes"
 
 
 def _scripts(census: Census) -> str:

@@ -67,8 +67,7 @@ def calibrate(
     forward: torch.autocast,
 ) -> None:
     """Take a step for each batch of `target`. The passes run under `forward`, and the algebra in fp32."""
-    rows, columns = packed.matrices[-1].new, torch.arange(bigrams.size, device=new_ids.device)
-    assert rows is not None
+    rows, columns = packed.matrices[-1].blocks[-1], torch.arange(bigrams.size, device=new_ids.device)
     with forward:
         anchor, states = States.of(packed, other), States.of(packed, target[:4])
     _match_frequencies(rows, bigrams.frequency[new_ids], states, anchor)

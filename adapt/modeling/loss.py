@@ -91,7 +91,7 @@ def _loss_and_error(
 ) -> Tensor:
     """Each token's loss. When learning, `logits` is overwritten by the loss's gradient."""
     squashed = torch.tanh(logits.float() / softcap) if softcap else None
-    scores = logits if squashed is None else squashed * softcap
+    scores = squashed * softcap if softcap and squashed is not None else logits
     log_chances = torch.log_softmax(scores, dim=1, dtype=torch.float32)
     places = torch.arange(len(logits), device=logits.device), targets[chunk]
     losses = -log_chances[places]

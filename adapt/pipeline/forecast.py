@@ -3,9 +3,8 @@
 import shutil
 
 from accelerate import Accelerator
-from tqdm import tqdm
 
-from adapt.console import log, print_table
+from adapt.console import format_size, log, print_table
 from adapt.errors import AdaptError
 from adapt.pipeline.folder import RunFolder
 from adapt.pipeline.job import describe_job
@@ -15,10 +14,6 @@ from adapt.training.job import Job
 from adapt.training.plan import PlannedStage
 
 _ESTIMATE_ERROR = 1.25
-
-
-def _size(count: float) -> str:
-    return tqdm.format_sizeof(count, "B").replace("k", "K")
 
 
 def print_plan(job: Job, accelerator: Accelerator, folder: RunFolder) -> None:
@@ -42,14 +37,15 @@ def print_plan(job: Job, accelerator: Accelerator, folder: RunFolder) -> None:
                 f"{fit.footprint.trained:,}",
                 str(fit.micro_batch),
                 "low_memory" if fit.low_memory else "activation_checkpointing" if fit.recompute else "none",
-                _size(fit.memory),
+                format_size(fit.memory),
             )
             for stage, fit in zip(job.plan.stages, fits, strict=True)
         ),
     )
     disk, free = _disk_needed(job, fits), shutil.disk_usage(folder.root).free
     print(
-        f"\nMemory: {_size(machine.memory)} free per device. Disk: {_size(disk)} needed, {_size(free)} free."
+        f"\nMemory: {format_size(machine.memory)} free per device. Disk: {format_size(disk)} needed, "
+        f"{format_size(free)} free."
     )
 
 
@@ -59,7 +55,9 @@ def check_resources(job: Job, accelerator: Accelerator) -> None:
     fits = [job.fit(stage, machine) for stage in job.plan.stages]
     for stage, fit in zip(job.plan.stages, fits, strict=True):
         if fit.memory > machine.memory and not (latest and latest.step >= stage.steps.stop):
-            sizes = f"about {_size(fit.memory)} on each device, and {_size(machine.memory)} are free"
+            sizes = (
+                f"about {format_size(fit.memory)} on each device, and {format_size(machine.memory)} are free"
+            )
             message = f"Stage {stage.number} needs {sizes}. {memory_remedies(stage)}"
             if fit.memory > machine.memory * _ESTIMATE_ERROR:
                 raise AdaptError(message)

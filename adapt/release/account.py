@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from adapt.console import format_size
 from adapt.evaluation.report import Table
 from adapt.files import Json
 from adapt.recipe import Recipe
@@ -116,7 +115,7 @@ class Account:
                 role,
                 _scripts(source["read"]["scripts"]),
                 f"{source['read']['documents']:,}",
-                *(_size(source[part]["bytes"]) for part in ("read", "train", "held_out")),
+                *(format_size(source[part]["bytes"]) for part in ("read", "train", "held_out")),
             ]
             for role, corpus in self._corpora()
             for source in corpus["sources"]
@@ -138,7 +137,7 @@ class Account:
                         _REASONS.get(reason, reason),
                         role,
                         f"{documents:,}",
-                        _size(loss["bytes"]),
+                        format_size(loss["bytes"]),
                         f"{share:.1%}",
                     ]
                 )
@@ -174,10 +173,6 @@ def without_folders(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(without_folders, value))
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
-
-
-def _size(size: int) -> str:
-    return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size}B"
 
 
 def _scripts(shares: dict[str, float]) -> str:

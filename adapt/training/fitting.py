@@ -74,6 +74,7 @@ def fit_stage(
     need = partial(
         footprint.bytes_per_device,
         length=length,
+        step_rows=plan.step_rows,
         shards=machine.ranks if machine.sharded else 1,
         device=device,
     )
@@ -105,7 +106,7 @@ def apply_fit(packed: PackedModel, fit: Fit, machine: Machine, length: int) -> N
     for layer in packed.layers:
         # One layer's code serves them all, so this compiles far sooner than the whole model would.
         forward = torch.compile(layer.forward, dynamic=False) if fit.compile else layer.forward
-        layer.forward = partial(checkpoint, forward, use_reentrant=False) if fit.recompute else forward  # type: ignore[method-assign]
+        layer.forward = partial(checkpoint, forward, use_reentrant=False) if fit.recompute else forward
 
 
 def memory_remedies(stage: PlannedStage) -> str:

@@ -33,7 +33,15 @@ class Footprint:
     number_bytes: int
 
     def bytes_per_device(
-        self, rows: int, length: int, *, recompute: bool, low_memory: bool, shards: int, device: torch.device
+        self,
+        rows: int,
+        length: int,
+        *,
+        step_rows: int,
+        recompute: bool,
+        low_memory: bool,
+        shards: int,
+        device: torch.device,
     ) -> int:
         # A trained parameter has a gradient and two moments; autocast adds a 16-bit copy.
         state = (
@@ -49,7 +57,10 @@ class Footprint:
         if is_blockwise(device, length):
             layer += self.heads * (length + min(length, BLOCK)) // 2 * self.number_bytes
         per_token = self.layers * self.width * 4 + 2 * layer if recompute else self.layers * layer
-        return _RUNTIME_BYTES + state + casts + head + logits + rows * length * per_token
+        passing = casts + head + logits + rows * length * per_token
+        # In a step of one pass, the gradients grow only as the activations are freed.
+        overlap = min(self.trained * 4, passing - head - logits) if step_rows == rows and not recompute else 0
+        return _RUNTIME_BYTES + state + passing - overlap
 
     def flops_per_token(self, length: int) -> int:
         """A weight costs 2 forward, 2 to pass the gradient back, and 2 more for a gradient of its own."""

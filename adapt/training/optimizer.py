@@ -22,13 +22,16 @@ class HalfMomentAdamW(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         groups = self.param_groups
+        pending = [(parameter, group) for group in groups for parameter in group["params"]]
         try:
-            for group in groups:
-                for parameter in group["params"]:
-                    self.param_groups = [{**group, "params": [parameter]}]
-                    self._convert(parameter, torch.float32)
-                    super().step()
-                    self._convert(parameter, torch.bfloat16)
+            # The largest last, when the others' gradients have made room to widen its moments.
+            for parameter, group in sorted(pending, key=lambda pair: pair[0].numel()):
+                self.param_groups = [{**group, "params": [parameter]}]
+                self._convert(parameter, torch.float32)
+                super().step()
+                self._convert(parameter, torch.bfloat16)
+                if not torch.distributed.is_initialized():  # DDP's gradients are views of its buckets.
+                    parameter.grad = None
         finally:
             self.param_groups = groups
 

@@ -1,6 +1,7 @@
 """The shipped recipes, launched as the README says."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -14,6 +15,7 @@ from tests.tiny_models import SAMPLES, tiny_model
 
 TEXT = "ಮಳೆಗಾಲದಲ್ಲಿ ಸರ್ಕಾರ ರೈತರಿಗೆ ನೆರವು ನೀಡಿತು, the paper said."
 DOWNLOAD = """
+import re
 import sys, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 ids = AutoTokenizer.from_pretrained(sys.argv[1])(sys.argv[2], return_tensors="pt").input_ids
@@ -84,9 +86,13 @@ def test_the_kannada_recipe_trains_tracks_and_publishes(ranks, llama, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_quickstart_shortens_kannada_sixfold_and_keeps_english(tmp_path):
-    project = Project(ROOT / "recipes" / "quickstart.yaml", tmp_path / "runs" / "quickstart")
-    finish(start(*launcher(1), TRAIN, project.recipe, cwd=tmp_path))
-    target, replay = (project.report()["sets"][name] for name in ("target", "replay"))
-    assert target["base"]["tokens_per_word"] > 6 * target["result"]["tokens_per_word"]
-    assert replay["result"]["bits_per_byte"] < 1.03 * replay["base"]["bits_per_byte"]
+def test_the_readmes_commands_run_and_the_demo_keeps_its_promise(tmp_path):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", "adapt", "recipes", ".venv"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    commands = [line for block in blocks for line in block.splitlines() if not line.startswith("make test")]
+    output, _ = finish(start("bash", "-ec", "\n".join(commands), cwd=tmp_path))
+    assert "held-out target" in output
+    sets = json.loads((tmp_path / "runs" / "quickstart" / "report.json").read_text())["sets"]
+    assert sets["target"]["base"]["tokens_per_word"] > 6 * sets["target"]["result"]["tokens_per_word"]
+    assert sets["replay"]["result"]["bits_per_byte"] < 1.03 * sets["replay"]["base"]["bits_per_byte"]
