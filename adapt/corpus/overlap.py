@@ -15,7 +15,7 @@ from ahocorasick_rs import BytesAhoCorasick
 MIN_SENTENCE_CHARACTERS = 30
 # The automaton holds only the start of each sentence, which keeps it small and quick.
 _PREFIX_BYTES = 64
-_SENTENCE_END = regex.compile(r"(?<=\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']?)\s+|(?<=[。！？])")
+_SENTENCE_END = regex.compile(r"(?<=\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']?)\s+|(?<=[。！？།༎។៕။።፧।॥])")
 _LETTER = re.compile(r"[^\W\d_]")
 
 

@@ -3,9 +3,10 @@
 import glob
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from adapt.errors import AdaptError
 from adapt.files import read_json
@@ -36,6 +37,7 @@ _FORMATS_TAKING: dict[str, set[Format]] = {
     "batch_size": {"sqlite"},
 }
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+_WINDOWS_SIDE_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini")
 _ABOUT_THE_TEXT = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 
 
@@ -84,7 +86,7 @@ def _matches(path: Path) -> tuple[Path, list[Path]]:
     names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 - Path.glob takes hidden files
     if not names:
         raise AdaptError(f"No file matches {path}. Check the pattern.")
-    return root, sorted(root / name for name in names if not name.endswith(_SQLITE_SIDE_FILES))
+    return root, sorted(root / name for name in names if not _is_side_file(Path(name).name))
 
 
 def _in_any_case(text: str) -> str:
@@ -97,18 +99,36 @@ def _files_at(path: Path, source: Source) -> list[Path]:
             raise AdaptError(f"{path} is not a regular file, and is read more than once. Save it to a file.")
         return [path]
     if (path / "dataset_dict.json").is_file():
-        splits = read_json(path / "dataset_dict.json")["splits"]
+        splits = _listed(path / "dataset_dict.json", lambda saved: saved["splits"])
         if source.split not in splits:
             raise AdaptError(f"{path} has no split {source.split!r}. Set `split` to one of {splits}.")
         return _files_at(path / source.split, source)
     if (path / "dataset_info.json").is_file() and (path / "state.json").is_file():
-        return [path / shard["filename"] for shard in read_json(path / "state.json")["_data_files"]]
+        names = _listed(
+            path / "state.json", lambda saved: [shard["filename"] for shard in saved["_data_files"]]
+        )
+        return [path / name for name in names]
     children = (child for child in sorted(path.iterdir()) if not _is_clutter(child.name))
     return [file for child in children for file in _files_at(child, source)]
 
 
+def _listed(path: Path, names_in: Callable[[Any], object]) -> list[str]:
+    """The splits or shards that a file of `save_to_disk` lists."""
+    try:
+        names = names_in(read_json(path))
+    except (ValueError, KeyError, TypeError):
+        names = None
+    if not (isinstance(names, list) and all(isinstance(name, str) and name for name in names)):
+        raise AdaptError(f"{path} is not as `save_to_disk` writes it. Save or copy the dataset again.")
+    return names
+
+
 def _is_clutter(name: str) -> bool:
-    return name.startswith((".", "~$", "__MACOSX")) or name.endswith(_SQLITE_SIDE_FILES)
+    return name.startswith((".", "~$", "__MACOSX")) or _is_side_file(name)
+
+
+def _is_side_file(name: str) -> bool:
+    return name.endswith(_SQLITE_SIDE_FILES) or name.lower() in _WINDOWS_SIDE_FILES
 
 
 def _suffix(path: Path) -> str:

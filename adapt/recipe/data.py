@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from adapt.recipe.tokenizer import Scripts
-from adapt.recipe.values import Count, LocalPath, Positive, Section, Size, Text, as_list, locate
+from adapt.recipe.values import Count, LocalPath, Positive, Scripts, Section, Size, Text, as_list, locate
+from adapt.scripts import script_name, script_of
 
 Format = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "sqlite"]
 Role = Literal["target", "replay"]
@@ -21,6 +21,21 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 _HUB_KEYS = {"config", "revision"}
 _FILE_KEYS = {"format", "encoding", "document", "table", "quoting", "batch_size"}
+_UNSPACED_SCRIPTS = {
+    "Thai",
+    "Khmr",
+    "Laoo",
+    "Mymr",
+    "Lana",
+    "Talu",
+    "Tavt",
+    "Java",
+    "Bali",
+    "Hani",
+    "Hira",
+    "Kana",
+    "Yiii",
+}
 
 
 def _codec(name: str) -> str:
@@ -93,8 +108,18 @@ def _listed_words(value: Any) -> Any:
     return words
 
 
+def _spaced(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        if (script := script_of(word[0])) and script in _UNSPACED_SCRIPTS:
+            raise ValueError(
+                f"{word!r} cannot be counted, since {script_name(script)} puts no spaces between words: "
+                "remove the list, and filter by `min_script_share`"
+            )
+    return words
+
+
 Sources = Annotated[tuple[Source, ...], BeforeValidator(as_list)]
-Words = Annotated[tuple[Text, ...], BeforeValidator(_listed_words)]
+Words = Annotated[tuple[Text, ...], BeforeValidator(_listed_words), AfterValidator(_spaced)]
 
 
 class Data(Section):

@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
@@ -11,8 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from adapt.recipe.values import Count, Section, Size, Text, as_list
-from adapt.scripts import script_of
+from adapt.recipe.values import Count, Scripts, Section, Size, as_list
 
 Method = Literal["extend", "add_tokens", "bpe", "unigram", "keep"]
 
@@ -43,15 +41,6 @@ _KEYS: dict[Method, set[str]] = {
 _ROLES = ("pad", "unk", "bos", "eos")
 
 
-def _script_code(name: str) -> str:
-    from fontTools.unicodedata import Scripts, script_code
-
-    code = name.title() if name.title() in Scripts.NAMES else script_code(name, default=None)
-    if code is None or code not in {script_of(chr(start)) for start in Scripts.RANGES}:
-        raise ValueError(f"expected a Unicode script, such as Kannada or Knda, not {name!r}")
-    return code
-
-
 def _special_token(entry: Any) -> Any:
     if isinstance(entry, dict) and len(entry) == 1 and next(iter(entry)) in _ROLES:
         [(role, token)] = entry.items()
@@ -65,7 +54,6 @@ def _special_token(entry: Any) -> Any:
     return {role: str(token)} if role else str(token)
 
 
-Scripts = Annotated[tuple[Annotated[Text, AfterValidator(_script_code)], ...], BeforeValidator(as_list)]
 SpecialToken = Annotated[str | dict[str, str], BeforeValidator(_special_token)]
 
 

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from adapt.scripts import script_of
+
 _AMOUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([a-z]*)")
 _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _BYTE_UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -35,6 +37,15 @@ def _count(value: Any) -> Any:
 
 def _size(value: Any) -> Any:
     return _amount(value, {"": 1, **_BYTE_UNITS}, "a size such as 200KB, 500MB or 2GB")
+
+
+def _script_code(name: str) -> str:
+    from fontTools.unicodedata import Scripts, script_code
+
+    code = name.title() if name.title() in Scripts.NAMES else script_code(name, default=None)
+    if code is None or code not in {script_of(chr(start)) for start in Scripts.RANGES}:
+        raise ValueError(f"expected a Unicode script, such as Kannada or Knda, not {name!r}")
+    return code
 
 
 def as_list(value: Any) -> Any:
@@ -64,6 +75,7 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(_count)]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_size)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Text = Annotated[str, Field(min_length=1)]
+Scripts = Annotated[tuple[Annotated[Text, AfterValidator(_script_code)], ...], BeforeValidator(as_list)]
 
 
 class Origin(str):

@@ -13,7 +13,7 @@ from adapt.tokenizer.bpe import train_bpe
 from adapt.tokenizer.sample import take_sample
 
 MULTI = "multi"
-_TEXT_FILE = re.compile(r"(?!\.)(?:([^_]+)_)?.*\.txt(\.gz)?", re.IGNORECASE)
+_TEXT_FILE = re.compile(r"(?!\.)(?:([^_]+)_)?.*\.txt(\.(?:gz|zst|bz2|xz))?", re.IGNORECASE)
 
 
 def files_by_language(corpus: Path) -> dict[str, list[Path]]:
@@ -47,6 +47,13 @@ def train_language(
         min_frequency=min_frequency,
     )
     sample = take_sample(documents, settings.sample_size, seed=0)
+    if sample.bytes_skipped:
+        log.warning(
+            "%s: learning from a random sample of %s bytes, which skips the other %s.",
+            path.name,
+            f"{sample.bytes_used:,}",
+            f"{sample.bytes_skipped:,}",
+        )
     outcome = train_bpe(settings, sample)
     for warning in outcome.warnings:
         log.warning("%s: %s", path.name, warning)

@@ -33,6 +33,11 @@ def train_sentencepiece(passages: Iterable[str], **options: Any) -> ModelProto:
     except RuntimeError as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
             raise too_small(options["vocab_size"], int(needed[1])) from error
+        if "insert_id(" in str(error):
+            raise AdaptError(
+                f"A vocabulary of {options['vocab_size']:,} is too small even for the special tokens. "
+                "Ask for a larger one."
+            ) from error
         raise
     return ModelProto.FromString(model.getvalue())
 

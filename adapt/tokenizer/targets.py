@@ -45,7 +45,8 @@ class Targets:
         if any(map(self.owns, data.decode(errors="ignore"))):
             return True
         partial = _LAST_PARTIAL_CHARACTER.search(data)
-        return partial is not None and not self.strangers(partial[0])
+        scripts = _scripts_under(partial[0]) if partial else set()
+        return bool(scripts) and scripts <= {*self.scripts}
 
 
 def choose_targets(named: tuple[str, ...], sample: Sample, base: TextTokenizer) -> tuple[Targets, list[str]]:

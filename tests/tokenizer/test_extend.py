@@ -258,6 +258,8 @@ def test_one_start_rule(tmp_path):
 def test_a_large_tokenizer_draws_no_warning_about_its_regex(build, tmp_path, caplog, monkeypatch):
     base = real_tokenizers.llama3(tmp_path / "base")
     write_json(base / "config.json", {"model_type": "qwen3"})
+    config = base / "tokenizer_config.json"
+    write_json(config, json.loads(config.read_text()) | {"fix_mistral_regex": True})
     built = build(base, new_tokens=100)
     monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
     assert len(built.auto()) > 100_000

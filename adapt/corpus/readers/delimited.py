@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -56,15 +57,34 @@ def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
         yield "line", header.line, Remark("this was taken for the header; set `format: text` if it is none")
 
     first_column, least_cells = min(columns.values()), max(len(header.names), max(columns.values()) + 1)
+    padded_width = cache(lambda: _padded_width(file, source, header))
     for line, row in _read_body(file, source, header):
         if not isinstance(row, list):
             yield "line", line, row
-        elif len(row) < least_cells or "".join(row[len(header.cells) :]).strip():
+        elif len(row) < least_cells or (
+            len(row) > len(header.cells)
+            and (_overflows(row, len(header.cells)) or len(row) != padded_width())
+        ):
             yield "line", line, Fault(f"{len(row)} cells under a header of {len(header.cells)}")
         elif landmarks is None:
             yield "line", line, row[first_column]
         else:
             yield "line", line, {name: row[index] for name, index in columns.items()}
+
+
+def _overflows(row: list[str], width: int) -> bool:
+    return bool("".join(row[width:]).strip())
+
+
+def _padded_width(file: File, source: Source, header: _Header) -> int | None:
+    """The rows' width, if all end in spare cells. In only some, a delimiter in the text made the cell."""
+    widths: Counter[int] = Counter()
+    for _, row in _read_body(file, source, header):
+        if isinstance(row, list):
+            if len(row) == len(header.cells):
+                return None
+            widths[len(row)] += len(row) > len(header.cells)
+    return min(+widths) if widths.total() > 1 else None
 
 
 def _read_body(
@@ -126,10 +146,13 @@ def _shape(cell: str) -> tuple[int, bool, bool]:
 
 
 def _find_header(file: File, head: list[str], names: Sequence[str]) -> _Header:
-    """The row that has one of `names`, under the delimiter that makes it widest; else the table's top."""
+    """The first row that has one of `names` and fits the records below; else the widest, or a table's top."""
     delimiters = sorted(_DELIMITERS, key=lambda delimiter: (delimiter == "\t") != (file.format == "tsv"))
     readings = [_rows_of(head, delimiter) for delimiter in delimiters]
     named = [row for rows in readings for row in rows if _is_header(row, rows, names)]
+    if fitting := [row for row in named if _fits_records(row, head)]:
+        # A name alone at the start of its line fits any file, and may be the title of a wider table.
+        return min(fitting, key=lambda row: (not _overflows(row.cells, 1), row.line, -len(row.cells)))
     if named:
         return max(named, key=lambda row: (len(row.names), len(row.cells), -row.line))
     tables = [table for rows in readings if (table := _table_in(rows))]
@@ -137,6 +160,17 @@ def _find_header(file: File, head: list[str], names: Sequence[str]) -> _Header:
     if names or len(top.names) > 1:
         return top
     return _sole_header(file, readings[delimiters.index(top.delimiter)])
+
+
+def _fits_records(row: _Header, head: list[str]) -> bool:
+    """Whether at least half of the records below the row are as wide as it is."""
+    width = max(index for index, cell in enumerate(row.cells, 1) if cell.strip())
+    below = _parser(head[row.line :], row.delimiter, True, strict=False)
+    records = [record for record in below if _overflows(record, 0)]
+    fits = [len(record) >= width and not _overflows(record, width) for record in records]
+    if records and len(head) == _HEAD_LINES:  # The last record may be cut short.
+        fits[-1] = not _overflows(records[-1], width)
+    return any(fits) and 2 * sum(fits) >= len(fits)
 
 
 def _sole_header(file: File, rows: list[_Header]) -> _Header:

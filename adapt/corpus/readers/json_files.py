@@ -28,7 +28,13 @@ def read_json(file: File, source: Source, landmarks: Landmarks) -> Rows:
     head = list(islice(records, _RECORDS_SEEN_FOR_FIELDS))
     fields = dict.fromkeys(field for *_, record in head if isinstance(record, dict) for field in record)
     column = choose("column", source.column, fields, file.path) if fields or source.column else "text"
+    is_guessed = not source.column and not is_named(column, None)
     for unit, number, record in chain(head, records):
+        if is_guessed and isinstance(record, dict) and (others := [*record.keys() - fields.keys()]):
+            raise AdaptError(
+                f"{file.path}, {unit} {number}: {column!r} is not the only field after all. "
+                f"Set the source's `column` to the one with the text: {[column, *sorted(others)]}."
+            )
         yield unit, number, _field(record, column) if isinstance(record, dict) else record
 
 
@@ -75,7 +81,7 @@ def _records(file: File, source: Source, landmarks: Landmarks) -> Iterator[objec
         if source.table:
             raise AdaptError(f"`table` does not apply to {file.path}, which is one list. Remove the key.")
         return items("item")
-    lists = [key for key, kind in kinds.items() if kind == "start_array"]
+    lists = [key for key, kind in kinds.items() if kind in ("start_array", "objects")]
     if source.table:
         return items(choose("table", source.table, lists, file.path) + ".item")
     if any(is_named(key, name) for key in kinds for name in landmarks or ()):
@@ -83,7 +89,11 @@ def _records(file: File, source: Source, landmarks: Landmarks) -> Iterator[objec
     if text := next((key for key in kinds if is_named(key, source.column)), None):
         if kinds[text] == "start_map":  # pandas' default: each column maps row numbers to values.
             return ({text: value} for _, value in items(text, ijson.kvitems_coro))
-        return ({text: value} for value in items(f"{text}.item")) if text in lists else items("")
+        if text in lists:
+            return ({text: value} for value in items(f"{text}.item"))
+        # Beside a list of objects, `text` may be no more than their title.
+        if source.column or "objects" not in kinds.values():
+            return items("")
     if lists and len(kinds) > 1:
         raise AdaptError(
             f"{file.path} is one object. Set the source's `table` to the list of documents in it, one of "
@@ -93,16 +103,20 @@ def _records(file: File, source: Source, landmarks: Landmarks) -> Iterator[objec
 
 
 def _kinds_by_key(file: File, source: Source) -> dict[str, str] | None:
-    """How each value of the file's first object starts, or None if the file holds no object."""
+    """How each value of the file's first object starts ("objects" for a list of them), if it has one."""
     events = _stream(file, source, ijson.parse_coro)
     if next(events)[1] != "start_map":
         return None
-    kinds = {}
-    for prefix, event, key in events:
+    kinds: dict[str, str] = {}
+    key = ""
+    for prefix, event, value in events:
         if (prefix, event) == ("", "end_map"):
             break
         if (prefix, event) == ("", "map_key"):
+            key = value
             kinds[key] = next(events)[1]
+        elif event == "start_map" and kinds[key] == "start_array" and prefix == f"{key}.item":
+            kinds[key] = "objects"
     return kinds
 
 

@@ -1,6 +1,7 @@
 """Plain text, with a document per line, paragraph or file."""
 
-from itertools import chain
+import re
+from itertools import islice
 
 from adapt.corpus.paths import File
 from adapt.corpus.readers.json_files import parse_line
@@ -9,15 +10,16 @@ from adapt.corpus.readers.streams import read_lines
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
 
+_JSON_START = re.compile(r'(\[\s*\{\s*|\{\n\s*)"[^"\n]*"\s*:')
+_WIKI_START = re.compile(r"<doc id=|(<\?xml[^>]*>\s*)?<mediawiki\b")
+
 
 def read_text(file: File, source: Source, landmarks: Landmarks) -> Rows:
     if landmarks is not None:
         raise AdaptError(f"{file.path} is plain text, which has no columns. Give a table, or set `format`.")
-    lines = read_lines(file.path, source.encoding)
-    first = next(lines, "")
     if source.format is None:
-        _refuse_disguised_table(file, first)
-    numbered = enumerate(chain([first], lines), 1)
+        _refuse_disguised(file, source)
+    numbered = enumerate(read_lines(file.path, source.encoding), 1)
     if source.document == "line":
         yield from (("line", number, line) for number, line in numbered if line and not line.isspace())
         return
@@ -38,10 +40,20 @@ def read_text(file: File, source: Source, landmarks: Landmarks) -> Rows:
         yield "line", start, "".join(gathered)
 
 
-def _refuse_disguised_table(file: File, first: str) -> None:
-    """Spreadsheets export tables as .txt, and wikiextractor gives its JSON Lines no suffix."""
-    if first.startswith("{") and isinstance(parse_line(first), dict):
+def _refuse_disguised(file: File, source: Source) -> None:
+    """Spreadsheets export tables as .txt, and wikiextractor gives its output no suffix."""
+    head = list(islice(filter(str.strip, read_lines(file.path, source.encoding)), 3))
+    first, start = "".join(head[:1]), "".join(head).lstrip()
+    if _WIKI_START.match(start):
+        raise AdaptError(
+            f"{file.path} holds a wiki's markup, not plain text. Extract it with `wikiextractor --json` and "
+            "give the source `format: jsonl`, or use `dataset: wikimedia/wikipedia`. "
+            "`format: text` takes it as it is."
+        )
+    if start.startswith("{") and isinstance(parse_line(first), dict):
         likely = "jsonl"
+    elif _JSON_START.match(start):
+        likely = "json"
     elif "\t" in first and any(is_named(cell.strip('"\n'), None) for cell in first.split("\t")):
         likely = "tsv"
     else:

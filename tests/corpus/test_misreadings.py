@@ -1,0 +1,103 @@
+"""Input that is easily taken for something else."""
+
+import json
+
+import pytest
+
+from adapt import AdaptError
+from adapt.corpus.overlap import EvalText
+from adapt.corpus.sources import read_documents
+from adapt.recipe.data import Data, Source
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(name, text, **keys):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return list(read_documents(Source(path=tmp_path / name, **keys)))
+
+    return run
+
+
+def test_a_text_beside_a_list_of_objects_needs_a_choice(read):
+    text = '{"text": "Title", "documents": [{"text": "one"}]}'
+    with pytest.raises(AdaptError, match=r"`table`.*`column`"):
+        read("a.json", text)
+    assert read("a.json", text, table="documents") == ["one"]
+    assert read("a.json", text, column="text") == ["Title"]
+    assert read("a.json", '{"text": "one", "tags": ["a"]}') == ["one"]
+
+
+def test_a_sole_field_that_is_joined_by_another_is_refused(read):
+    text = '{"url": "a"}\n' * 100 + '{"url": "a", "text": "one"}\n'
+    with pytest.raises(AdaptError, match=r"line 101.*`column`.*'url', 'text'"):
+        read("a.jsonl", text)
+
+
+def test_spare_cells_are_forgiven_only_throughout(read, caplog):
+    assert read("a.csv", "id,text,source\n1,one,a,\n2,two,b,\n") == ["one", "two"]
+    assert read("a.csv", "id,text,source\n1,one,a\n2,Rain fell, and we left,\n") == ["one"]
+    assert "line 3: 4 cells under a header of 3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "expected"),
+    [
+        ("id;text\n2;We send audio, text, video\n", None, ["We send audio, text, video"]),
+        ("text\nWe send audio, text, video\none\n", None, ["We send audio, text, video", "one"]),
+        ('id,body\n1,"Of\nmind, body, and soul"\n2,two\n', "body", ["Of\nmind, body, and soul", "two"]),
+        ("Text\nid,text\n1,one\n", None, ["one"]),
+    ],
+)
+def test_a_data_row_does_not_beat_the_header(read, text, column, expected):
+    assert read("a.csv", text, column=column) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ('<doc id="1" title="Rain">\nRain\n</doc>', "wikiextractor --json"),
+        ('<?xml version="1.0"?>\n<mediawiki xmlns="a">', "wikiextractor --json"),
+        ('\n{"text": "one"}\n', "`format: jsonl`"),
+        ('\n[{"text": "one"}]', "`format: json`"),
+        (json.dumps([{"text": "one"}], indent=2), "`format: json`"),
+    ],
+)
+def test_markup_is_not_taken_for_prose(read, text, remedy):
+    with pytest.raises(AdaptError, match=remedy):
+        read("a.txt", text)
+    assert read("a.txt", text, format="text", document="file") == [text.strip()]
+
+
+@pytest.mark.parametrize("text", ["[1] Rain, then sun.", "<Rain> fell.", "[{sic}] Rain.", '["Rain"]'])
+def test_prose_may_start_with_a_bracket(read, text):
+    assert read("a.txt", text) == [text]
+
+
+@pytest.mark.parametrize("word", ["และ", "និង", "ແລະ", "နှင့်", "的"])
+def test_stop_words_of_a_script_without_spaces_are_refused(word):
+    with pytest.raises(ValueError, match=r"no spaces.*min_script_share"):
+        Data(target="a.txt", stop_words=[word])
+
+
+@pytest.mark.parametrize("mark", "།។။።।")
+def test_a_sentence_ends_without_a_space(mark):
+    first, second = "ཀ" * 30 + mark, "ཁ" * 30 + mark
+    found = EvalText([first + second]).remove_from([f"rain {second}".encode()])
+    assert list(found) == [(0, b"rain", second.encode())]
+
+
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_what_windows_leaves_in_a_folder_is_not_read(tmp_path, pattern):
+    for name in ("a.txt", "Thumbs.db", "desktop.ini"):
+        (tmp_path / name).write_text(name)
+    assert list(read_documents(Source(path=tmp_path / pattern))) == ["a.txt"]
+
+
+@pytest.mark.parametrize("name", ["dataset_dict.json", "state.json"])
+@pytest.mark.parametrize("content", ["{", "{}", "[]", '{"splits": 1, "_data_files": [{"filename": 1}]}'])
+def test_a_broken_saved_dataset_is_named(tmp_path, name, content):
+    (tmp_path / "dataset_info.json").write_text("{}")
+    (tmp_path / name).write_text(content)
+    with pytest.raises(AdaptError, match=f"{name} is not as"):
+        list(read_documents(Source(path=tmp_path)))
