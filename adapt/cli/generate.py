@@ -21,12 +21,22 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> None:
     if options.max_new_tokens < 1 or not options.temperature >= 0:
         raise AdaptError("--max-new-tokens must be positive, and --temperature cannot be negative.")
+    if not 0 <= options.seed < 2**32:
+        raise AdaptError(f"--seed is out of range. Give one from 0 to {2**32 - 1}.")
+    require_utf8(options.prompt, "The prompt")
     folder = locate_model(options.model)
 
     from adapt.evaluation.writing import generate
 
     sampling = {"tokens": options.max_new_tokens, "temperature": options.temperature, "seed": options.seed}
     print(generate(folder, options.prompt, **sampling))
+
+
+def require_utf8(argument: str, name: str) -> None:
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise AdaptError(f"{name} is not UTF-8. Convert it, or set the terminal to UTF-8.") from None
 
 
 def locate_model(name: str) -> Path:

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from adapt.cli.generate import require_utf8
+
 
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the run's name; its language is a good one")
@@ -13,5 +15,6 @@ def execute(options: Namespace) -> None:
 
     from adapt.recipe.starter import write_starter
 
+    require_utf8(options.name, "The name")
     path = write_starter(Path(options.name))
     print(f"Wrote {path}. Fill in its `target` line, then: adapt run {shlex.quote(str(path))}")

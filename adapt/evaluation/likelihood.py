@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import numpy as np
 import torch
@@ -15,8 +15,8 @@ from adapt.errors import AdaptError
 from adapt.evaluation.models import LoadedModel
 from adapt.evaluation.uncertainty import Counts
 from adapt.modeling.hardware import autocast
-from adapt.modeling.packed import IGNORE, PackedModel
-from adapt.modeling.scoring import Window, windows
+from adapt.modeling.packed import IGNORE, Batch, PackedModel
+from adapt.modeling.scoring import batched_windows, windows
 
 # Fewer documents than this say little of their spread, so long ones are resampled by passage.
 _ENOUGH_DOCUMENTS = 20
@@ -48,27 +48,23 @@ def _passage_of_each(model: LoadedModel, ids: list[int], parts: int) -> Sequence
 def _token_losses(model: LoadedModel, rows: list[list[int]], length: int, label: str) -> list[Counts]:
     """Windows of like length go together, and their losses back to the documents that they came from."""
     by_row = [list(windows(ids, model.vocabulary.start_id, length)) for ids in rows]
-    pending = sorted((window for row in by_row for window in row), key=lambda window: len(window.inputs))
+    batches = batched_windows(chain.from_iterable(by_row), model.vocabulary.start_id, model.batch_tokens)
     losses: dict[int, Counts] = {}
     packed = PackedModel(model.network).to(model.setting.device)
     with progress(total=sum(map(len, rows)), desc=label, unit="token") as bar:
-        while pending:
-            count = max(1, model.batch_tokens // len(pending[-1].inputs))
-            group, pending = pending[-count:], pending[:-count]
-            losses.update(zip(map(id, group), _window_losses(model, packed, group), strict=True))
+        for group, batch in batches:
+            losses.update(zip(map(id, group), _window_losses(model, packed, batch), strict=True))
             bar.update(sum(len(window.targets) for window in group))
     packed.restore()
     return [np.concatenate([[], *(losses[id(window)] for window in row)]) for row in by_row]
 
 
 @torch.no_grad()
-def _window_losses(model: LoadedModel, packed: PackedModel, group: list[Window]) -> list[Counts]:
-    inputs = model.tensor([window.inputs for window in group])
-    aligned = [[IGNORE] * (len(window.inputs) - len(window.targets)) + window.targets for window in group]
-    positions = torch.arange(inputs.shape[1], device=inputs.device).repeat(len(group), 1)
+def _window_losses(model: LoadedModel, packed: PackedModel, batch: Batch) -> list[Counts]:
+    sizes, batch = (batch.targets != IGNORE).sum(dim=1).tolist(), batch.to(model.setting.device)
     with autocast(model.setting.device, model.setting.precision):
-        _, losses = packed(inputs, positions, model.tensor(aligned, padding=IGNORE))
-    parts = _finite(model, losses).cpu().double().split([len(window.targets) for window in group])
+        _, losses = packed(batch.inputs, batch.positions, batch.targets)
+    parts = _finite(model, losses).cpu().double().split(sizes)
     return [part.numpy() for part in parts]
 
 

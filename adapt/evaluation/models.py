@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from transformers import AutoConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from adapt import tokenizer
 from adapt.modeling.hardware import DTYPES, choose_precision, default_device
-from adapt.modeling.storage import context_length, load_model
+from adapt.modeling.storage import context_length, load_config, load_model
 from adapt.tokenizer import TextTokenizer
 
 _PRETRAINED_LENGTH = 2048
@@ -62,4 +62,4 @@ class LoadedModel:
 def scoring_length(model: Path, trained_length: int, *, pretrained: bool) -> int:
     """A pretrained model gets a long window, or the base would see too few words of a costly script."""
     length = max(trained_length, _PRETRAINED_LENGTH) if pretrained else trained_length
-    return min(length, context_length(AutoConfig.from_pretrained(model)) or length)
+    return min(length, context_length(load_config(model)) or length)

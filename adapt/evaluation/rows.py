@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from adapt import corpus
+from adapt.corpus.paths import find_files
 from adapt.corpus.readers.hub import pinned_commit
+from adapt.corpus.sources import Reading
 from adapt.errors import AdaptError
 from adapt.evaluation.cache import remembered
 from adapt.files import Json
@@ -51,16 +53,43 @@ def read_table(source: Source, columns: Sequence[str], pins: dict[str, str], cac
 
 def read_parallel(source: Source, references: Source) -> list[Row]:
     """Two texts, line for line, as the columns `text` and `reference`."""
-    texts, translations = (list(corpus.read_documents(each)) for each in (source, references))
+    texts, translations = _numbered(source), _numbered(references)
     if len(texts) != len(translations):
         raise AdaptError(
             f"`data` has {len(texts):,} lines of text and `references` has {len(translations):,}. "
             "Give a translation of each line, in the same order."
         )
+    if number := min(texts.keys() ^ translations.keys(), default=None):
+        blank, other = ("references", "data") if number in texts else ("data", "references")
+        raise AdaptError(
+            f"Line {number:,} has no text in `{blank}`, but has in `{other}`, so the two do not pair up. "
+            "Fill it in, or remove it from both."
+        )
     return [
-        Row(f"text {number}", {"text": text, "reference": translation})
-        for number, (text, translation) in enumerate(zip(texts, translations, strict=True), 1)
+        Row(f"text {number}", {"text": text, "reference": translations[number]})
+        for number, text in texts.items()
     ]
+
+
+def _numbered(source: Source) -> dict[int, str]:
+    """A source's texts by their line or row, with the blank ones counted."""
+    reading = Reading(source, {})
+    texts = {}
+    for document in reading.documents():
+        texts[reading.good_rows + reading.empty_rows + reading.bad_rows] = document.decode()
+    reading.warn()
+    if (
+        source.dataset
+        or source.document != "line"
+        or any(file.format != "text" for file in find_files(source)[0])
+    ):
+        return texts
+    # The reader of plain text passes over blank lines, which then show only in its line numbers.
+    numbers = [0]
+    for _, _, lines in reading.parts():
+        before = numbers[-1]
+        numbers += [before + number for _, number, _ in lines]
+    return dict(zip(numbers[1:], texts.values(), strict=True))
 
 
 def _plain(value: object) -> Any:

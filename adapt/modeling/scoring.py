@@ -1,7 +1,7 @@
 """Bits per byte, the one measure of fit that compares across tokenizers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,24 +29,28 @@ def windows(tokens: list[int], start_id: int, length: int) -> Iterator[Window]:
 def scoring_batches(
     tokenizer: TextTokenizer, texts: Sequence[str], length: int, batch_tokens: int
 ) -> list[Batch]:
-    """Windows of like length together, padded on the right, where a causal model cannot see."""
     pending = [
         window for ids in tokenizer.encode(texts) for window in windows(ids, tokenizer.start_id, length)
     ]
-    pending.sort(key=lambda window: -len(window.inputs))
-    batches, first = [], 0
+    return [batch for _, batch in batched_windows(pending, tokenizer.start_id, batch_tokens)]
+
+
+def batched_windows(
+    unsorted: Iterable[Window], padding: int, batch_tokens: int
+) -> Iterator[tuple[list[Window], Batch]]:
+    """Windows of like length together, padded on the right, where a causal model cannot see."""
+    pending, first = sorted(unsorted, key=lambda window: -len(window.inputs)), 0
     while first < len(pending):
         width = len(pending[first].inputs)
         group = pending[first : first + max(1, batch_tokens // width)]
-        inputs = torch.full((len(group), width), tokenizer.start_id)
+        inputs = torch.full((len(group), width), padding)
         targets = torch.full_like(inputs, IGNORE)
         for row, window in enumerate(group):
             end = len(window.inputs)
             inputs[row, :end] = torch.tensor(window.inputs)
             targets[row, end - len(window.targets) : end] = torch.tensor(window.targets)
-        batches.append(Batch(inputs, torch.arange(width).repeat(len(group), 1), targets))
+        yield group, Batch(inputs, torch.arange(width).repeat(len(group), 1), targets)
         first += len(group)
-    return batches
 
 
 def bits_per_byte(nats: float, texts: Sequence[str]) -> float:

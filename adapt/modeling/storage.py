@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging
 
 from adapt import tokenizer
@@ -20,11 +20,25 @@ def load_model(folder: Path, dtype: torch.dtype | str = "auto") -> PreTrainedMod
             folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
     except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error).partition("\n")[0]
-        raise AdaptError(f"Cannot load {folder} as a causal language model: {reason}") from error
+        raise _unloadable(folder, error) from error
     if missing := sorted(loading["missing_keys"]):
         raise AdaptError(f"{folder} lacks weights such as {missing[0]}. Use a whole causal language model.")
     return model
+
+
+def load_config(folder: Path) -> PreTrainedConfig:
+    try:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise _unloadable(folder, error) from error
+
+
+def _unloadable(folder: Path, error: Exception) -> AdaptError:
+    reason = str(error).partition("\n")[0]
+    return AdaptError(
+        f"Cannot load {folder} as a causal language model: {reason}\n"
+        "Give a whole model that the installed transformers loads without remote code."
+    )
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

@@ -13,7 +13,7 @@ from adapt.pipeline.launch import prepared_once
 from adapt.pipeline.model import model_is_current
 from adapt.pipeline.preparation import Prepared
 from adapt.pipeline.record import Record
-from adapt.pipeline.reporting import report_is_current
+from adapt.pipeline.reporting import report_describes_result
 from adapt.recipe import load_recipe
 from adapt.recipe.hub import Hub
 from adapt.release.account import Account
@@ -60,7 +60,7 @@ def _finished_run(folder: RunFolder, overrides: Sequence[str]) -> Prepared:
     base = fetch_model(recipe.base, weights=False, pins=pins) if recipe.base else None
     prepared = Prepared(recipe, base, record=Record.read(folder) if recipe.trains else None)
     is_trained = not recipe.trains or (prepared.record and model_is_current(prepared, folder))
-    if not (is_trained and report_is_current(prepared, folder)):
+    if not (is_trained and report_describes_result(prepared, folder)):
         raise AdaptError(f"The run in {folder.root} has not finished. Finish it with `adapt run`, then push.")
     return prepared
 

@@ -35,6 +35,13 @@ def report_is_current(prepared: Prepared, folder: RunFolder) -> bool:
     )
 
 
+def report_describes_result(prepared: Prepared, folder: RunFolder) -> bool:
+    """Reads no task files, which a run that was copied elsewhere has left behind."""
+    if not folder.report.exists():
+        return False
+    return read_json(folder.report)["fingerprint"].startswith(_result_fingerprint(prepared, folder))
+
+
 def write_report(prepared: Prepared, folder: RunFolder, accelerator: Accelerator | None) -> Json:
     recipe = prepared.recipe
     report: Json = {
@@ -104,11 +111,11 @@ def _cache(recipe: Recipe) -> Path:
 def _fingerprint(prepared: Prepared, folder: RunFolder) -> str:
     """Tasks count by their examples, so that a changed file redoes the report and a moved one does not."""
     recipe = prepared.recipe
-    steps = (folder.corpus, folder.model if prepared.record else folder.tokenizer)
     exams = _exams(recipe, folder.read_pins()) if prepared.record else []
-    return digest(
-        *(step_record(step)["fingerprint"] for step in steps),
-        recipe.name,
-        recipe.evaluation.chosen(exclude={"tasks"}),
-        *map(asdict, exams),
-    )
+    measures = digest(recipe.name, recipe.evaluation.chosen(exclude={"tasks"}), *map(asdict, exams))
+    return f"{_result_fingerprint(prepared, folder)}-{measures}"
+
+
+def _result_fingerprint(prepared: Prepared, folder: RunFolder) -> str:
+    steps = (folder.corpus, folder.model if prepared.record else folder.tokenizer)
+    return digest(*(step_record(step)["fingerprint"] for step in steps))

@@ -1,5 +1,6 @@
 """The recipe's `hub` section."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -10,6 +11,16 @@ from adapt.recipe.values import Section, Text, typed
 def _gate(value: Any) -> Any:
     value = typed(value)
     return "auto" if value is True else value
+
+
+def _repository(name: str) -> str:
+    part = r"\w([\w.-]{0,94}\w)?"
+    if not re.fullmatch(f"{part}/{part}", name, re.ASCII) or re.search(r"--|\.\.|\.git$", name):
+        raise ValueError(
+            f"expected owner/name, as in me/my-model, not {name!r}. Each part takes up to 96 ASCII letters, "
+            "digits and `_`, with a single `-` or `.` between them, and the name cannot end in .git"
+        )
+    return name
 
 
 class Gate(Section):
@@ -24,7 +35,7 @@ class Gate(Section):
 
 
 class Hub(Section):
-    repo: Text | None = None
+    repo: Annotated[Text, AfterValidator(_repository)] | None = None
     """Where the result is published: owner/name. Without it, nothing is uploaded."""
     private: bool = True
     gated: Annotated[Literal[False, "auto", "manual"], BeforeValidator(_gate)] = False

@@ -11,7 +11,7 @@ from adapt.files import write_json
 from adapt.recipe.json_schema import recipe_schema
 
 SCHEMA_FILE = "adapt.schema.json"
-_UNDETERMINED = "und"
+UNDETERMINED = "und"
 _RECIPE = """\
 # yaml-language-server: $schema={schema}
 name: {name}
@@ -51,7 +51,7 @@ def write_starter(target: Path) -> Path:
     text = _RECIPE.format(
         schema=SCHEMA_FILE,
         name=json.dumps(path.stem, ensure_ascii=False),
-        language=code or _UNDETERMINED,
+        language=code or UNDETERMINED,
         language_note=Language.get(code).display_name()
         if code
         else "put your ISO 639-3 code here, such as kan",
@@ -66,10 +66,14 @@ def write_starter(target: Path) -> Path:
 
 
 def _language_named(name: str) -> str | None:
-    """The ISO 639-3 code that a name such as `kan`, `kannada-small` or `ಕನ್ನಡ` stands for."""
+    """The ISO 639-3 code that a name such as `kan`, `kn`, `kannada-small` or `ಕನ್ನಡ` stands for."""
     if re.fullmatch("[a-z]{3}", name) and Language.get(name).is_valid():
         return name
+    word = re.split("[-_.]", name)[0]
     try:
-        return Language.find(re.split("[-_.]", name)[0]).to_alpha3()
+        if not re.fullmatch("[A-Za-z]{2}", word):
+            return Language.find(word).to_alpha3()
+        # As a name, `ga` would be Ga and not Irish. Within a longer one, as in `my-model`, it is a word.
+        return Language.get(word).to_alpha3() if word == name else None
     except LookupError:
         return None

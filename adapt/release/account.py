@@ -19,6 +19,8 @@ _TRAINED = {
     "lora": "low-rank adapters that were then merged",
     "all": "all weights",
 }
+# A model's config has no schema here, so any of its values may be a path.
+_PATH_KEYS = {"path", "dataset", "base", "instruct", "scratch"}
 _REASONS = {
     "duplicate": "repeats another document",
     "boilerplate": "a line that many documents share",
@@ -111,7 +113,7 @@ class Account:
     def sources(self) -> Table:
         rows = [
             [
-                source["name"],
+                without_folders(source["name"]),
                 role,
                 _scripts(source["read"]["scripts"]),
                 f"{source['read']['documents']:,}",
@@ -167,12 +169,24 @@ def language_name(code: str, *, in_itself: bool = False) -> str:
 
 
 def without_folders(value: Any) -> Any:
-    """A recipe's value, with each path cut down to its last name."""
+    """A value that may be a path or hold some, with each cut down to its last name."""
     if isinstance(value, dict):
         return {key: without_folders(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(without_folders, value))
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+    is_local = isinstance(value, str) and (Path(value).is_absolute() or value.startswith(("~", "./", "../")))
+    return Path(value).name if is_local else value
+
+
+def with_short_paths(keys: Any) -> Any:
+    """A recipe's keys without their folders. Other text, such as a prompt, may begin with a slash too."""
+    if isinstance(keys, list):
+        return list(map(with_short_paths, keys))
+    if not isinstance(keys, dict):
+        return keys
+    paths = {key: without_folders(keys[key]) for key in _PATH_KEYS & keys.keys()}
+    # The keys within `choices` are a task's answers.
+    return {key: item if key == "choices" else with_short_paths(item) for key, item in keys.items()} | paths
 
 
 def _scripts(shares: dict[str, float]) -> str:

@@ -1,5 +1,6 @@
 """The result's `README.md`, with the base's notices beside it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -8,7 +9,7 @@ from adapt.console import log
 from adapt.evaluation.report import tables
 from adapt.files import Json, file_digest, write_text
 from adapt.recipe.hub import Hub
-from adapt.release.account import Account, language_name, without_folders
+from adapt.release.account import Account, language_name, with_short_paths, without_folders
 from adapt.release.licence import Licence
 from adapt.release.rendering import fenced, render
 
@@ -50,14 +51,12 @@ def _card(account: Account, inherited: Licence) -> str:
 
 def _metadata(account: Account, licence: Licence) -> str:
     from huggingface_hub import ModelCardData
-    from langcodes import standardize_tag
 
     recipe = account.recipe
     sources = (*recipe.data.target, *recipe.data.replay, *recipe.data.chat)
     on_the_hub = account.base == recipe.base
     return ModelCardData(
-        # The Hub's search knows a language by its two-letter code, where it has one.
-        language=list(dict.fromkeys([*recipe.language, *map(standardize_tag, recipe.language)])),
+        language=_language_tags(recipe.language),
         base_model=account.base if on_the_hub else None,
         datasets=sorted({without_folders(source.dataset) for source in sources if source.dataset}) or None,
         library_name="transformers",
@@ -67,6 +66,14 @@ def _metadata(account: Account, licence: Licence) -> str:
         **licence.details,
         **_gate_texts(recipe.hub),
     ).to_yaml()
+
+
+def _language_tags(codes: Sequence[str]) -> list[str]:
+    """The Hub's search knows a language by its two-letter code, and it rejects a tag such as fa-AF."""
+    from langcodes import standardize_tag
+
+    short = (tag for tag in map(standardize_tag, codes) if len(tag) == 2)
+    return list(dict.fromkeys([*codes, *short]))
 
 
 def _gate_texts(hub: Hub) -> Json:
@@ -106,5 +113,5 @@ def _usage(account: Account) -> str:
 
 
 def _public_recipe(account: Account) -> str:
-    keys = without_folders(account.recipe.chosen(exclude=_UNPUBLISHED_KEYS))
+    keys = with_short_paths(account.recipe.chosen(exclude=_UNPUBLISHED_KEYS))
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip()

@@ -11,6 +11,7 @@ from adapt.console import log
 from adapt.files import Json, write_text
 from adapt.hub import NOTICE_FILES
 from adapt.recipe import Recipe
+from adapt.recipe.starter import UNDETERMINED
 
 # These let a derivative take any licence, as long as their notices stay with it.
 _PERMISSIVE = {"apache-2.0", "mit", "bsd", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0"}
@@ -127,7 +128,13 @@ def holds_its_base(recipe: Recipe) -> bool:
 
 
 def flag_conflicts(recipe: Recipe, base: Path | None) -> None:
-    """Warn of what the base's licence holds against the publication that the recipe asks for."""
+    """Warn of what the base's licence holds against publishing, and of a language left unnamed."""
+    if recipe.hub.repo and UNDETERMINED in recipe.language:
+        log.warning(
+            "`language` is %s, so the card of %s names no language. Set your ISO 639-3 code, such as kan.",
+            UNDETERMINED,
+            recipe.hub.repo,
+        )
     if base and holds_its_base(recipe) and recipe.hub.repo:
         for conflict in Licence.of(base).conflicts(recipe.hub.repo.rpartition("/")[2], recipe.hub.license):
             log.warning("%s", conflict)

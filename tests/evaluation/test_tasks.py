@@ -165,3 +165,14 @@ def test_metrics_agree_with_their_definitions():
     quiz = Exam("", "", tuple(Example("", tuple("abcd"[:size]), 1) for size in (2, 2, 4, 4)))
     assert mark(quiz, [1, 0, 1, 1]).score == 0.75
     assert baselines(quiz) == {"metric": "accuracy", "chance": 0.375, "majority": 1}
+
+
+def test_blank_lines_keep_their_place_in_parallel_files(exam, tmp_path):
+    files = {"data": str(tmp_path / "eng.txt"), "references": str(tmp_path / "kan.txt")}
+    keys = {"name": "words", "type": "translation", "prompt": "{{ text }}"}
+    (tmp_path / "eng.txt").write_text("rain\n\nsun\n")
+    (tmp_path / "kan.txt").write_text("ಮಳೆ\n \nಬಿಸಿಲು\n\n", "utf-8")
+    assert set(exam([], keys, **files).examples) == {Example("rain", (), "ಮಳೆ"), Example("sun", (), "ಬಿಸಿಲು")}
+    (tmp_path / "kan.txt").write_text("ಮಳೆ\nಕೆರೆ\n\n", "utf-8")
+    with pytest.raises(AdaptError, match="Line 2 has no text in `data`"):
+        exam([], keys, **files)

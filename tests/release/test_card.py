@@ -6,6 +6,8 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from adapt.recipe import load_recipe
+from adapt.release.account import with_short_paths
+from adapt.release.card import _language_tags
 from adapt.release.licence import Licence
 from tests.projects import adapt
 
@@ -144,3 +146,19 @@ def test_an_edited_card_is_kept(copied, capsys):
     card.write_text(edited := card.read_text() + "With thanks to our speakers.\n")
     assert adapt("push", copied.output, "--dry-run", "hub.repo=me/second") == 0
     assert card.read_text() == edited and "has been edited" in capsys.readouterr().err
+
+
+def test_only_two_letter_tags_join_the_language_codes():
+    assert _language_tags(["prs", "kan", "gbm"]) == ["prs", "kan", "gbm", "kn"]
+
+
+def test_only_paths_lose_their_folders():
+    def keys(folder):
+        task = {"prompt": "/no_think {{ a }} / {{ b }}", "choices": {"path": "/a/b", "road": "/c/d"}}
+        return {
+            "model": {"base": f"{folder}base", "instruct": "owner/name"},
+            "data": {"eval": {"news": {"dataset": f"{folder}news"}}, "stop_words": ["/r/"]},
+            "evaluation": {"tasks": [{**task, "data": {"path": f"{folder}rows.csv"}}]},
+        }
+
+    assert with_short_paths(keys("/home/me/")) == keys("")

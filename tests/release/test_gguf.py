@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from adapt import tokenizer
+from adapt.release.gguf.conversion import _remedy
 from adapt.release.gguf.vocabulary import splitter_name
 from tests import real_tokenizers
 from tests.projects import Project, adapt, finish, start
@@ -132,3 +133,9 @@ def test_llama_cpp_writes_what_transformers_writes(llama_cpp, project):
     assert len(expected) > len(prompt)
     options = ("--prompt", prompt, "--predict", "6", "--temp", "0", "--threads", "1", "--no-conversation")
     assert llama_cpp("llama-completion", file, *options).strip() == expected.strip()
+
+
+@pytest.mark.parametrize("method", ["bpe", "unigram"])
+def test_the_remedy_for_a_new_tokenizer_presumes_no_base(method):
+    remedy = _remedy({"method": method}, byte_level=method == "bpe")
+    assert "without --gguf" in remedy and "with a `model.base`" in remedy

@@ -46,7 +46,15 @@ def test_the_recipe_asks_for_its_data_line_and_is_never_overwritten(tmp_path, ca
 
 @pytest.mark.parametrize(
     ("name", "language"),
-    [("kannada-v1.2", "kan"), ("gbm", "gbm"), ("ಕನ್ನಡ", "kan"), ("my: {first} #1", "und")],
+    [
+        ("kannada-v1.2", "kan"),
+        ("gbm", "gbm"),
+        ("kn", "kan"),
+        ("ga", "gle"),
+        ("my-model", "und"),
+        ("ಕನ್ನಡ", "kan"),
+        ("my: {first} #1", "und"),
+    ],
 )
 def test_the_name_stays_text_and_suggests_the_language(starter, name, language):
     recipe = load_recipe(starter(name))
@@ -94,3 +102,18 @@ def test_the_schema_takes_the_shipped_recipes_and_a_resolved_one(finished):
 )
 def test_the_schema_judges_values_as_they_are_written(line, fault):
     assert faults(LEAST + line) == fault
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["new", "a" * 300], "too long"),
+        (["new", "caf\udce9"], "The name is not UTF-8"),
+        (["generate", "model", "caf\udce9"], "The prompt is not UTF-8"),
+        (["generate", "model", "rain", "--seed", 2**64], "from 0 to 4294967295"),
+    ],
+)
+def test_unusable_arguments_are_explained(tmp_path, monkeypatch, capsys, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    assert adapt(*arguments) == 2
+    assert cause in capsys.readouterr().err and not any(tmp_path.iterdir())

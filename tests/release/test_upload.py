@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import sentencepiece
+import yaml
 from huggingface_hub import ModelCard
 
 from tests.projects import ROOT, TRAIN, adapt, finish, start
@@ -90,8 +91,25 @@ def test_a_model_goes_up_in_one_commit_with_nothing_local_in_it(command, hub, co
 
 def test_a_tokenizer_alone_does_not_replace_a_model_s(publish, hub, tiny_base):
     repository = hub.add_model("me/tiny", tiny_base, private=True)
-    assert "me/tiny holds a model" in publish(status=2)
-    assert repository.commits == 0
+    errors = publish("hub.gated=manual", status=2)
+    assert "me/tiny holds a model" in errors and "the same command" not in errors
+    assert (repository.commits, repository.gated) == (0, False)
+
+
+def test_push_sends_nothing_to_a_public_repository_unasked(command, hub, copied):
+    repository = hub.add_model("me/tiny", private=False)
+    errors = command("push", copied.output, "hub.repo=me/tiny", "hub.gated=auto", status=2)
+    assert "me/tiny is public" in errors and "the same command" not in errors
+    assert (repository.files, repository.commits, repository.gated) == ({}, 0, False)
+
+
+def test_push_needs_no_task_files_and_flags_an_unnamed_language(copied, tmp_path, capsys):
+    recipe = copied.output / "recipe.yaml"
+    task = {"name": "a", "type": "classification", "prompt": "{{ text }}", "answer": "label"}
+    keys = {"language": "und", "evaluation": {"tasks": [{**task, "data": str(tmp_path / "gone.csv")}]}}
+    recipe.write_text(yaml.safe_dump(yaml.safe_load(recipe.read_text()) | keys))
+    assert adapt("push", copied.output, "hub.repo=me/tiny", "--dry-run") == 0
+    assert "`language` is und" in capsys.readouterr().err
 
 
 def test_the_garhwali_recipe_ends_in_a_gated_repository(command, hub, tmp_path):
@@ -111,6 +129,9 @@ def test_the_garhwali_recipe_ends_in_a_gated_repository(command, hub, tmp_path):
     ("overrides", "message"),
     [
         ([], "hub.repo=OWNER/NAME"),
+        (["hub.repo=tiny"], "expected owner/name"),
+        (["hub.repo=https://huggingface.co/me/tiny"], "expected owner/name"),
+        (["hub.repo=me/a--b"], "expected owner/name"),
         (["hub.repo=me/tiny", "seed=1"], "Only `hub` keys"),
         (["hub.repo=me/tiny", "hub.gate.prompt=Be kind"], "`gate` needs `gated"),
     ],

@@ -109,7 +109,13 @@ def _stage(model: Path, vocabulary: tokenizer.TextTokenizer, staged: Path) -> Pa
 
 
 def _remedy(summary: Json, byte_level: bool) -> str:
-    if summary["method"] in ("bpe", "unigram", "keep"):
+    if summary["method"] in ("bpe", "unigram"):
+        return (
+            "A new tokenizer rarely suits llama.cpp: export this model without --gguf. For GGUF, "
+            "start a run with a `model.base`, no `model.scratch`, and "
+            "`tokenizer: {method: extend, splitter: llama.cpp}`."
+        )
+    if summary["method"] == "keep":
         change = "`tokenizer.method: extend` with `tokenizer.splitter: llama.cpp`"
     elif summary["method"] == "add_tokens":
         change = "`tokenizer.method: extend`" + (
