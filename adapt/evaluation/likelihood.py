@@ -14,7 +14,7 @@ from adapt.console import progress
 from adapt.errors import AdaptError
 from adapt.evaluation.models import LoadedModel
 from adapt.evaluation.uncertainty import Counts
-from adapt.modeling.hardware import autocast
+from adapt.modeling.hardware import DTYPES, autocast, cast_weights
 from adapt.modeling.packed import IGNORE, Batch, PackedModel
 from adapt.modeling.scoring import batched_windows, windows
 
@@ -51,11 +51,13 @@ def _token_losses(model: LoadedModel, rows: list[list[int]], length: int, label:
     batches = batched_windows(chain.from_iterable(by_row), model.vocabulary.start_id, model.batch_tokens)
     losses: dict[int, Counts] = {}
     packed = PackedModel(model.network).to(model.setting.device)
+    cast_weights(packed.parameters(), model.setting.precision)
     with progress(total=sum(map(len, rows)), desc=label, unit="token") as bar:
         for group, batch in batches:
             losses.update(zip(map(id, group), _window_losses(model, packed, batch), strict=True))
             bar.update(sum(len(window.targets) for window in group))
-    packed.restore()
+    for weight in packed.restore().parameters():  # Generation runs without autocast.
+        weight.data = weight.data.to(DTYPES[model.setting.precision])
     return [np.concatenate([[], *(losses[id(window)] for window in row)]) for row in by_row]
 
 

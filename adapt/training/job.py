@@ -5,11 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig
 
 from adapt.embeddings import read_new_ids
 from adapt.modeling.bigrams import Bigrams, SoftTargets
 from adapt.modeling.packed import Batch
+from adapt.modeling.storage import load_config
 from adapt.recipe.training import Training
 from adapt.training.batches import Mixture
 from adapt.training.conversations import Conversations
@@ -48,7 +48,7 @@ class Job:
     @cached_property
     def bigrams(self) -> Bigrams:
         streams = [stream.tokens for stream in self.mixture.streams if stream.role == "target"]
-        size = AutoConfig.from_pretrained(self.initial).get_text_config().vocab_size
+        size = load_config(self.initial).get_text_config().vocab_size
         return Bigrams.count(streams, size, self.mixture.start_id, self.mixture.end_id)
 
     def batch(self, stage: PlannedStage, rows: range, softness: float) -> Batch:
@@ -61,5 +61,5 @@ class Job:
         return batch
 
     def fit(self, stage: PlannedStage, machine: Machine) -> Fit:
-        config = AutoConfig.from_pretrained(self.initial)
+        config = load_config(self.initial)
         return fit_stage(config, len(self.new_ids), stage, self.plan, self.settings, machine)

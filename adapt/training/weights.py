@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from transformers import AutoConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from adapt.embeddings import make_assistant, read_new_ids
-from adapt.modeling.storage import load_model, save_model
+from adapt.modeling.storage import load_config, load_model, save_model
 from adapt.training.checkpoints import load_checkpoint
 from adapt.training.plan import Plan
 from adapt.training.stages import close_stage, open_stage
@@ -43,5 +43,5 @@ class Lineage:
 
     def export(self, step: int, folder: Path) -> None:
         """Write a plain model, in the number type that the base came in."""
-        model = self.model_at(step, finished=True).to(AutoConfig.from_pretrained(self.initial).dtype)
+        model = self.model_at(step, finished=True).to(load_config(self.initial).dtype)
         save_model(model, self.assistant if self.assistant.exists() else self.initial, folder)

@@ -9,7 +9,7 @@ from adapt import tokenizer
 from adapt.training import fitting, store
 from tests.hub_stand_in import Hub
 from tests.projects import TRAIN, Project, adapt, finish, same_weights, start
-from tests.tiny_models import save_tokenizer
+from tests.tiny_models import save_base, save_tokenizer
 
 STEP_FOLDERS = ("corpus", "tokenizer", "initial", "tokens", "model")
 
@@ -42,6 +42,19 @@ def test_a_run_does_only_what_is_out_of_date(project):
         redone(project, "tokenizer.new_tokens=99", "training.micro_batch=1", "training.checkpoint_every=7")
         == set()
     )
+
+
+def test_another_tokenizer_at_the_same_path_and_size_gets_its_own_tokens(tmp_path):
+    base = save_base(tmp_path / "base")
+    project, keep = Project.create(tmp_path, base), ("tokenizer={method: keep}", "training.tokens=320")
+    assert project.run(*keep, "--until", "embeddings") == 0
+    before = (project.output / "tokens" / "replay.0.bin").read_bytes()
+    spec = json.loads((base / "tokenizer.json").read_text())
+    ids = spec["model"]["vocab"]
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+    (base / "tokenizer.json").write_text(json.dumps(spec))
+    assert project.run(*keep, "--until", "embeddings") == 0
+    assert (project.output / "tokens" / "replay.0.bin").read_bytes() != before
 
 
 def test_a_half_written_step_is_never_used(project, finished, monkeypatch):
@@ -85,7 +98,15 @@ def test_a_finished_model_is_a_base_and_generates(finished, tmp_path, capsys):
 
 def test_a_model_learns_from_random_weights(project):
     scratch = "model.scratch={model_type: gpt2, n_layer: 1, n_embd: 32, n_head: 2, n_positions: 64}"
-    assert project.run(scratch, "tokenizer={method: bpe, vocab_size: 400}", "training.tokens=8k") == 0
+    assert (
+        project.run(
+            scratch,
+            "tokenizer={method: bpe, vocab_size: 400}",
+            "training.tokens=8k",
+            "training.precision=bf16",
+        )
+        == 0
+    )
     losses = [loss for _, loss in project.losses()]
     assert sum(losses[-4:]) / 4 < losses[0] - 0.3
     assert list(project.report()["sets"]["target"]) == ["result"]

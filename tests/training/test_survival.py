@@ -56,6 +56,8 @@ def test_a_crash_rolls_the_log_back_and_stays_one_wandb_run(project, finished, d
     assert project.run("tracking.wandb=tests") == 0
     assert_same_run(project, finished)
     assert len({record.run.run_id for record in wandb_records(project.output) if record.HasField("run")}) == 1
+    axes = {(r.metric.glob_name, r.metric.step_metric) for r in wandb_records(project.output)}
+    assert ("*", "step") in axes
     steps = [row["step"] for row in wandb_history(project.output) if "train/loss" in row]
     assert sorted(steps) == [1, 2, 3, 4, 5, 6, 7, 7, 8]
 
