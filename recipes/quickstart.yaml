@@ -18,7 +18,7 @@ training:
   sequence_length: 128
   batch_tokens: 512
   stages:
-    - {train: new_rows, tokens: 12k}
+    - {train: new_rows, tokens: 8k}
 
 evaluation:
   held_out_limit: 5KB

@@ -22,7 +22,10 @@ REFERENCE = (DOCS / "recipe.md").read_text()
 
 def test_every_key_is_on_its_page():
     def is_described(key):
-        page = (DOCS / PAGES.get(key.partition(".")[0], "recipe.md")).read_text()
+        section = (
+            "data" if re.match(r"evaluation\.tasks\.\w+\.", key) else key.partition(".")[0]
+        )  # A source's.
+        page = (DOCS / PAGES.get(section, "recipe.md")).read_text()
         return re.search(rf"[`.]{key.rpartition('.')[2]}[`.:]", page)
 
     assert [key for key in _all_keys(Recipe) if "." in key and not is_described(key)] == []

@@ -79,7 +79,7 @@ def test_the_report_sets_base_beside_result(finished):
 
 
 def test_a_result_that_is_worse_than_its_base_says_so(project):
-    assert project.run("training.stages=[{train: all, tokens: 800, lr: 1}]") == 0
+    assert project.run("training.stages=[{train: all, tokens: 1600, lr: 0.1}]", "data.replay_share=0") == 0
     assert any(
         "more bits per byte than its base on held-out replay" in w for w in project.report()["warnings"]
     )
