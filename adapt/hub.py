@@ -1,7 +1,7 @@
 """Models by name: a folder as it is, or a Hub repository at a pinned commit."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from adapt.errors import AdaptError
@@ -60,11 +60,10 @@ def fetch_model(name: str, *, weights: bool, pins: dict[str, str] | None = None)
         raise AdaptError(f"There is no folder at {name}. Give a model's folder or its Hub id.")
     if not folder.is_dir():
         from huggingface_hub import snapshot_download
-        from huggingface_hub.utils import disable_progress_bars
 
         pins = {} if pins is None else pins
         patterns = ["README.md", *_TOKENIZER_FILES, *NOTICE_FILES, *(_WEIGHT_FILES if weights else ())]
-        with explained(f"The model {name}"), nullcontext() if weights else disable_progress_bars():
+        with explained(f"The model {name}"):
             folder = Path(
                 snapshot_download(name, revision=pins.get(f"model:{name}"), allow_patterns=patterns)
             )

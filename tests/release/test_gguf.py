@@ -131,8 +131,8 @@ def test_llama_cpp_writes_what_transformers_writes(llama_cpp, project):
     written = AutoModelForCausalLM.from_pretrained(folder).generate(ids, max_new_tokens=6, do_sample=False)
     expected = AutoTokenizer.from_pretrained(folder).decode(written[0], skip_special_tokens=True)
     assert len(expected) > len(prompt)
-    options = ("--prompt", prompt, "--predict", "6", "--temp", "0", "--threads", "1", "--no-conversation")
-    assert llama_cpp("llama-completion", file, *options).strip() == expected.strip()
+    # Not llama-completion, which on a busy machine may exit before it has printed all.
+    assert llama_cpp("llama-simple", file, "-n", "6", prompt).strip() == expected.strip()
 
 
 @pytest.mark.parametrize("method", ["bpe", "unigram"])
