@@ -11,12 +11,11 @@ from adapt import corpus
 from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.files import atomic_folder, require_unused
-from adapt.hub import fetch_model
 from adapt.pipeline.folder import RunFolder, step_record
 from adapt.pipeline.record import Record
-from adapt.recipe import Recipe, load_recipe
+from adapt.recipe import load_recipe
 from adapt.release.gguf import LlamaCpp, check_tokenizer, write_gguf
-from adapt.release.licence import inherited_licence
+from adapt.release.licence import fetch_notices, inherited_licences
 from adapt.training.checkpoint_list import best_checkpoint, latest_checkpoint, list_checkpoints
 from adapt.training.plan import Plan
 
@@ -42,7 +41,8 @@ def export(run: Path, wanted: str | None, destination: Path, *, gguf: bool) -> i
             _write_gguf(folder, write_model, draft / f"{recipe.name}.gguf")
         else:
             write_model(draft)
-        _write_notices(recipe, pins, draft)
+        base, instruct = (fetch_notices(name, pins) for name in (recipe.base, recipe.instruct))
+        inherited_licences(recipe, base, instruct).write_notices(draft)
     return step
 
 
@@ -98,12 +98,3 @@ def _checked_texts(folder: RunFolder) -> Iterator[str]:
     for role in ("target", "replay"):
         yield from splits.held_out(role, _CHECKED_BYTES)
         yield from (document[:1000] for document in islice(splits.train(role), _CHECKED_BYTES // 1000))
-
-
-def _write_notices(recipe: Recipe, pins: dict[str, str], destination: Path) -> None:
-    try:
-        base = fetch_model(recipe.base, weights=False, pins=pins) if recipe.base else None
-    except AdaptError as error:
-        log.warning("The base's licence files may be missing from the export. %s", error)
-    else:
-        inherited_licence(recipe, base).write_notices(destination)

@@ -18,7 +18,7 @@ from adapt.recipe import load_recipe
 from adapt.recipe.hub import Hub
 from adapt.release.account import Account
 from adapt.release.card import write_card
-from adapt.release.licence import flag_conflicts, inherited_licence
+from adapt.release.licence import fetch_notices, flag_conflicts, inherited_licences
 from adapt.release.upload import published_files, upload
 
 
@@ -46,8 +46,10 @@ def push(run: Path, overrides: Sequence[str], *, dry_run: bool) -> None:
 def _write_card(prepared: Prepared, folder: RunFolder) -> Path:
     """Returns the folder that holds the result."""
     result, recipe = folder.model if prepared.record else folder.tokenizer, prepared.recipe
-    flag_conflicts(recipe, prepared.base)
-    write_card(result, Account(recipe, read_json(folder.report)), inherited_licence(recipe, prepared.base))
+    instruct = fetch_notices(recipe.instruct, folder.read_pins()) if prepared.record else None
+    flag_conflicts(recipe, prepared.base, instruct)
+    inherited = inherited_licences(recipe, prepared.base, instruct)
+    write_card(result, Account(recipe, read_json(folder.report)), inherited)
     return result
 
 

@@ -68,7 +68,8 @@ class Account:
 
     @property
     def description(self) -> str:
-        origin = f"adapted from {self.base}" if self.base else "trained from scratch"
+        bases = " and ".join(filter(None, (self.base, self.instruct)))
+        origin = f"adapted from {bases}" if bases else "trained from scratch"
         return f"A {self.kind} for {self.languages}, {origin}."
 
     def method(self) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""The result's `README.md`, with the base's notices beside it."""
+"""The result's `README.md`, with the inherited notices beside it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +10,14 @@ from adapt.evaluation.report import tables
 from adapt.files import Json, file_digest, write_text
 from adapt.recipe.hub import Hub
 from adapt.release.account import Account, language_name, with_short_paths, without_folders
-from adapt.release.licence import Licence
+from adapt.release.licence import Inheritance, Licence
 from adapt.release.rendering import fenced, render
 
 _DIGEST = ".card"
 _UNPUBLISHED_KEYS = {"output", "tracking", "hub"}
 
 
-def write_card(folder: Path, account: Account, inherited: Licence) -> None:
+def write_card(folder: Path, account: Account, inherited: Inheritance) -> None:
     """A card that someone has edited stays as it is."""
     card, digest = folder / "README.md", folder / _DIGEST
     inherited.write_notices(folder)
@@ -29,11 +29,11 @@ def write_card(folder: Path, account: Account, inherited: Licence) -> None:
     write_text(digest, file_digest(card))
 
 
-def _card(account: Account, inherited: Licence) -> str:
+def _card(account: Account, inherited: Inheritance) -> str:
     from huggingface_hub import ModelCard
 
     recipe, report = account.recipe, account.report
-    licence = inherited.for_derivative(recipe.hub.license)
+    licence = inherited.strictest.for_derivative(recipe.hub.license)
     text = render(
         "card.md",
         account=account,
@@ -54,10 +54,11 @@ def _metadata(account: Account, licence: Licence) -> str:
 
     recipe = account.recipe
     sources = (*recipe.data.target, *recipe.data.replay, *recipe.data.chat)
-    on_the_hub = account.base == recipe.base
+    names = ((account.base, recipe.base), (account.instruct, recipe.instruct))
+    on_the_hub = [shown for shown, given in names if shown and shown == given]
     return ModelCardData(
         language=_language_tags(recipe.language),
-        base_model=account.base if on_the_hub else None,
+        base_model=on_the_hub[0] if len(on_the_hub) == 1 else on_the_hub or None,
         datasets=sorted({without_folders(source.dataset) for source in sources if source.dataset}) or None,
         library_name="transformers",
         pipeline_tag="text-generation" if account.is_model else None,

@@ -1,20 +1,24 @@
-"""What the base's licence asks of a model that is made from it."""
+"""What the licences of the base, and of its instruction-tuned sibling, ask of a model made from them."""
 
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 import yaml
 
 from adapt.console import log
+from adapt.errors import AdaptError
 from adapt.files import Json, write_text
-from adapt.hub import NOTICE_FILES
+from adapt.hub import NOTICE_FILES, fetch_model
 from adapt.recipe import Recipe
 from adapt.recipe.starter import UNDETERMINED
 
 # These let a derivative take any licence, as long as their notices stay with it.
 _PERMISSIVE = {"apache-2.0", "mit", "bsd", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0"}
+_BASE, _INSTRUCT = "The base", "The instruct model"
 _LLAMA_TITLE = re.compile(r"llama (\d(?:\.\d)?) community license agreement", re.IGNORECASE)
 
 
@@ -51,9 +55,11 @@ class Licence:
     details: Json = field(default_factory=dict)
     """The card's `license_name` and `license_link`, which say what `other` stands for."""
     files: tuple[Path, ...] = ()
+    holder: str = _BASE
+    """The model that has it, as a warning names that."""
 
     @classmethod
-    def of(cls, model: Path) -> "Licence":
+    def of(cls, model: Path, holder: str = _BASE) -> "Licence":
         """As the model's card declares it or, failing that, as its licence file is titled."""
         files = tuple(
             path for pattern in NOTICE_FILES for path in sorted(model.glob(pattern)) if path.is_file()
@@ -64,7 +70,7 @@ class Licence:
         if isinstance(declared, list):  # Under several at once: the strictest binds.
             declared = min(declared, key=_PERMISSIVE.__contains__, default=None)
         title = _LLAMA_TITLE.search(" ".join(path.read_text("utf-8", "replace") for path in files))
-        return cls(declared or (title and f"llama{title[1]}"), details, files)
+        return cls(declared or (title and f"llama{title[1]}"), details, files, holder)
 
     @property
     def name(self) -> str | None:
@@ -80,15 +86,15 @@ class Licence:
         return self.id is not None and self.id not in _PERMISSIVE
 
     def for_derivative(self, wanted: str | None) -> "Licence":
-        return self if wanted is None or self.binds_derivatives else Licence(wanted, files=self.files)
+        return self if wanted is None or self.binds_derivatives else Licence(wanted)
 
     def conflicts(self, name: str, wanted: str | None) -> list[str]:
         """What speaks against publishing a derivative by this name, under the `wanted` licence."""
         found = []
         if self.binds_derivatives and wanted not in (None, self.id, self.name):
             found.append(
-                f"The base's licence, {self.name}, also binds what is made from it, so the card names that "
-                f"and not {wanted}. Remove `hub.license`."
+                f"{self.holder}'s licence, {self.name}, also binds what is made from it, so the card names "
+                f"that and not {wanted}. Remove `hub.license`."
             )
         prefix = self.terms.name_prefix
         if not _letters(name).startswith(_letters(prefix)):
@@ -98,28 +104,89 @@ class Licence:
             )
         if self.id is None and wanted is None:
             found.append(
-                "The base declares no licence in its README.md. Check that you may publish what is made from "
-                "it, and name the licence in `hub.license`."
+                f"{self.holder} declares no licence in its README.md. Check that you may publish what is "
+                "made from it, and name the licence in `hub.license`."
             )
         elif self.binds_derivatives and not any(path.match("LICEN[CS]E*") for path in self.files):
             found.append(
-                f"The base comes without a copy of its licence, {self.name}. Read what that asks for: "
+                f"{self.holder} comes without a copy of its licence, {self.name}. Read what that asks for: "
                 "you may have to put one beside the card."
             )
         return found
 
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The licences of the models that a result holds something of."""
+
+    base: Licence = field(default_factory=Licence)
+    instruct: Licence | None = None
+
+    @property
+    def licences(self) -> list[Licence]:
+        return [self.base, self.instruct] if self.instruct else [self.base]
+
+    @property
+    def strictest(self) -> Licence:
+        return next((licence for licence in self.licences if licence.binds_derivatives), self.base)
+
+    @property
+    def attributions(self) -> list[str]:
+        return _distinct(licence.terms.attribution for licence in self.licences)
+
+    @property
+    def notices(self) -> list[str]:
+        return _distinct(licence.terms.notice for licence in self.licences)
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """By their names in the result. The sibling's are renamed, since both models may have a LICENSE."""
+        files = {path.name: path for path in self.base.files}
+        known = {path.read_bytes() for path in self.base.files}
+        for path in self.instruct.files if self.instruct else ():
+            if path.read_bytes() not in known:
+                names = (f"{path.stem}{'-instruct' * times}{path.suffix}" for times in count(1))
+                files[next(name for name in names if name not in files)] = path
+        return files
+
+    def conflicts(self, name: str, wanted: str | None) -> list[str]:
+        base, instruct = self.base, self.instruct
+        found = base.conflicts(name, wanted)
+        if not instruct or (base.id and instruct.name == base.name):
+            return found
+        if base.binds_derivatives and instruct.binds_derivatives:
+            wanted = None  # It has been held against the base's, which the card names.
+            found.append(
+                f"The base's licence, {base.name}, and the instruct model's, {instruct.name}, both bind the "
+                "result, and the card's metadata names the first. Check that you can meet both."
+            )
+        return found + instruct.conflicts(name, wanted)
+
     def write_notices(self, folder: Path) -> None:
-        for path in self.files:
-            if not (folder / path.name).exists():  # The user may have added to it.
-                shutil.copyfile(path, folder / path.name)
+        for name, path in self.files.items():
+            if not (folder / name).exists():  # The user may have added to it.
+                shutil.copyfile(path, folder / name)
         notice = folder / "NOTICE"
         text = notice.read_text("utf-8", "replace") if notice.exists() else ""
-        if self.terms.notice not in text:
-            write_text(notice, f"{self.terms.notice}\n{text}")
+        if missing := [sentence for sentence in self.notices if sentence not in text]:
+            write_text(notice, "\n".join([*missing, text]))
 
 
-def inherited_licence(recipe: Recipe, base: Path | None) -> Licence:
-    return Licence.of(base) if base and holds_its_base(recipe) else Licence()
+def inherited_licences(recipe: Recipe, base: Path | None, instruct: Path | None) -> Inheritance:
+    """A model that the recipe names, but whose folder is not at hand, counts as declaring nothing."""
+    of_base = Licence.of(base) if base and holds_its_base(recipe) else Licence()
+    if not (recipe.instruct and recipe.trains):  # A tokenizer alone takes nothing from it.
+        return Inheritance(of_base)
+    return Inheritance(of_base, Licence.of(instruct, _INSTRUCT) if instruct else Licence(holder=_INSTRUCT))
+
+
+def fetch_notices(name: str | None, pins: dict[str, str]) -> Path | None:
+    """The folder with a model's licence. A finished run outlives its models, so a missing one is no error."""
+    try:
+        return fetch_model(name, weights=False, pins=pins) if name else None
+    except AdaptError as error:
+        log.warning("A model cannot be read, so its licence files may be missing from the result. %s", error)
+        return None
 
 
 def holds_its_base(recipe: Recipe) -> bool:
@@ -127,8 +194,8 @@ def holds_its_base(recipe: Recipe) -> bool:
     return recipe.base is not None and (recipe.trains or recipe.tokenizer.needs_base)
 
 
-def flag_conflicts(recipe: Recipe, base: Path | None) -> None:
-    """Warn of what the base's licence holds against publishing, and of a language left unnamed."""
+def flag_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None = None) -> None:
+    """Warn of what these models' licences hold against publishing, and of a language left unnamed."""
     if recipe.hub.repo and UNDETERMINED in recipe.language:
         log.warning(
             "`language` is %s, so the card of %s names no language. Set your ISO 639-3 code, such as kan.",
@@ -136,7 +203,9 @@ def flag_conflicts(recipe: Recipe, base: Path | None) -> None:
             recipe.hub.repo,
         )
     if base and holds_its_base(recipe) and recipe.hub.repo:
-        for conflict in Licence.of(base).conflicts(recipe.hub.repo.rpartition("/")[2], recipe.hub.license):
+        # What an instruct model declares is not known without its folder.
+        inherited = inherited_licences(recipe, base, instruct) if instruct else Inheritance(Licence.of(base))
+        for conflict in inherited.conflicts(recipe.hub.repo.rpartition("/")[2], recipe.hub.license):
             log.warning("%s", conflict)
 
 
@@ -147,6 +216,10 @@ def _card_metadata(card: Path) -> Json:
         return (card.is_file() and metadata_load(card)) or {}
     except (ValueError, yaml.YAMLError):  # Then it declares nothing, which is flagged.
         return {}
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))
 
 
 def _letters(name: str) -> str:

@@ -2,14 +2,15 @@ import re
 import shutil
 
 import pytest
+import yaml
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from adapt.recipe import load_recipe
-from adapt.release.account import with_short_paths
-from adapt.release.card import _language_tags
-from adapt.release.licence import Licence
-from tests.projects import adapt
+from adapt.release.account import Account, with_short_paths
+from adapt.release.card import _language_tags, _metadata
+from adapt.release.licence import Inheritance, Licence
+from tests.projects import Project, adapt
 
 LLAMA_LICENCE = "LLAMA 3.2 COMMUNITY LICENSE AGREEMENT\nA stand-in for the agreement's text.\n"
 ALONE = "training.stages=[]"
@@ -19,11 +20,34 @@ def blocks(card, language):
     return [token.content for token in MarkdownIt().parse(card.read_text()) if token.info == language]
 
 
+def declaring(licence):
+    return f"---\nlicense: {licence}\n---\n"
+
+
 def base_with(tiny_base, folder, files):
     shutil.copytree(tiny_base, folder)
     for name, text in files.items():
         (folder / name).write_text(text)
     return folder
+
+
+@pytest.fixture(scope="module")
+def instructed(finished, tiny_base, tmp_path_factory):
+    """The finished run, with a permissive base and a sibling under Llama's licence."""
+    folder = tmp_path_factory.mktemp("instructed")
+    base = base_with(tiny_base, folder / "plain", {"README.md": declaring("mit"), "LICENSE": "MIT's text."})
+    files = {
+        "README.md": declaring("llama3.2"),
+        "LICENSE": LLAMA_LICENCE,
+        "chat_template.jinja": "{% for turn in messages %}Asked: {{ turn.content }}\n{% endfor %}"
+        "{% if add_generation_prompt %}Answer:{% endif %}",
+    }
+    sibling = base_with(tiny_base, folder / "tuned", files)
+    project = Project(finished.recipe, shutil.copytree(finished.output, folder / "run"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACCELERATE_USE_CPU", "true")
+        assert project.run(f"output={project.output}", f"model={{base: {base}, instruct: {sibling}}}") == 0
+    return project
 
 
 def test_a_model_s_card_tells_the_run_and_its_snippet_runs(finished, monkeypatch, capsys):
@@ -136,6 +160,72 @@ def test_what_each_kind_of_licence_asks(tmp_path, files, wanted, result, flagged
     assert licence.for_derivative(wanted).id == result
     assert all(
         words in conflict for words, conflict in zip(flagged, licence.conflicts("river", wanted), strict=True)
+    )
+
+
+def test_the_instruct_model_s_licence_reaches_the_card_and_the_export(instructed, tmp_path, capsys):
+    card = ModelCard.load(instructed.output / "model" / "README.md")
+    assert card.data.license == "llama3.2"
+    assert "adapted from plain and tuned. **Built with Llama.**" in card.text
+    assert "plain, which is licensed under mit" in card.text
+    assert "tuned, which is licensed under llama3.2" in card.text
+
+    assert adapt("export", instructed.output, "--to", tmp_path / "early", "--checkpoint", "3") == 0
+    for folder in (instructed.output / "model", tmp_path / "early"):
+        assert (folder / "LICENSE").read_text() == "MIT's text."
+        assert (folder / "LICENSE-instruct").read_text() == LLAMA_LICENCE
+        assert "Llama 3.2 Community License" in (folder / "NOTICE").read_text()
+
+    run = shutil.copytree(instructed.output, tmp_path / "run")
+    assert adapt("push", run, "--dry-run", "hub.repo=me/river", "hub.license=mit") == 0
+    errors = capsys.readouterr().err
+    assert "The instruct model's licence, llama3.2, also binds" in errors and 'begin with "Llama"' in errors
+
+
+def test_a_run_can_be_pushed_without_its_instruct_model(instructed, tmp_path, capsys):
+    run = shutil.copytree(instructed.output, tmp_path / "run")
+    (run / "recipe.yaml").write_text((run / "recipe.yaml").read_text().replace("/tuned\n", "/gone\n"))
+    assert adapt("push", run, "--dry-run", "hub.repo=me/river") == 0
+    assert "licence files may be missing" in capsys.readouterr().err
+    assert "gone, whose terms apply to it" in (run / "model" / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("base", "instruct", "named"),
+    [
+        ("a/base", "a/tuned", ["a/base", "a/tuned"]),
+        ("/base", "a/tuned", "a/tuned"),
+        ("a/base", "null", "a/base"),
+    ],
+)
+def test_the_metadata_names_each_base_that_is_on_the_hub(project, base, instruct, named):
+    recipe = load_recipe(project.recipe, [f"model={{base: {base}, instruct: {instruct}}}"])
+    assert yaml.safe_load(_metadata(Account(recipe, {"training": {}}), Licence()))["base_model"] == named
+
+
+@pytest.mark.parametrize(
+    ("base", "instruct", "result", "flagged"),
+    [
+        ("mit", "apache-2.0", "mit", []),
+        ("gemma", "mit", "gemma", []),
+        ("mit", "cc-by-nc-4.0", "cc-by-nc-4.0", []),
+        ("llama3.2", "llama3.2", "llama3.2", ["begin"]),
+        ("gemma", "cc-by-nc-4.0", "gemma", ["both bind"]),
+        ("mit", "null", "mit", ["The instruct model declares no licence"]),
+    ],
+)
+def test_the_stricter_of_two_licences_holds(tmp_path, base, instruct, result, flagged):
+    for name, licence in (("base", base), ("instruct", instruct)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "README.md").write_text(declaring(licence))
+        (tmp_path / name / "LICENSE.txt").write_text(licence)
+    inherited = Inheritance(
+        Licence.of(tmp_path / "base"), Licence.of(tmp_path / "instruct", "The instruct model")
+    )
+    assert inherited.strictest.id == result
+    assert list(inherited.files) == ["LICENSE.txt", *["LICENSE-instruct.txt"] * (base != instruct)]
+    assert all(
+        words in found for words, found in zip(flagged, inherited.conflicts("river", None), strict=True)
     )
 
 
