@@ -64,6 +64,14 @@ def test_a_model_s_card_tells_the_run_and_its_snippet_runs(finished, monkeypatch
     assert capsys.readouterr().out.startswith("ಕನ್ನಡ")
 
 
+def test_a_chat_model_s_snippet_runs_through_its_template(instructed, monkeypatch, capsys):
+    monkeypatch.chdir(instructed.output / "model")
+    (snippet,) = blocks(instructed.output / "model" / "README.md", "python")
+    exec(snippet, names := {})
+    assert capsys.readouterr().out.startswith("Asked: ಕನ್ನಡ\nAnswer:")
+    assert names["output"].shape[1] > names["inputs"]["input_ids"].shape[1]
+
+
 def test_the_card_s_recipe_is_the_run_s_without_its_folders(finished, tmp_path):
     (text,) = blocks(finished.output / "model" / "README.md", "yaml")
     (tmp_path / "recipe.yaml").write_text(text)
