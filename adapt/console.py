@@ -9,6 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 log = logging.getLogger("adapt")
+BAR_DELAY = 2
+"""Seconds of work before its progress is shown."""
 
 
 class _AboveBars(logging.Handler):
@@ -26,7 +28,7 @@ def show_log() -> None:
 def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     """A bar that stays away for quick work, and redraws rarely in a log file."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    defaults = {"mininterval": interval, "maxinterval": 60, "delay": 2, "dynamic_ncols": True}
+    defaults = {"mininterval": interval, "maxinterval": 60, "delay": BAR_DELAY, "dynamic_ncols": True}
     return tqdm(items, **{**defaults, **options})
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from adapt.console import BAR_DELAY
 from adapt.errors import AdaptError
 from adapt.files import file_digest
 from adapt.recipe.values import locate
@@ -63,9 +65,10 @@ def fetch_model(name: str, *, weights: bool, pins: dict[str, str] | None = None)
 
         pins = {} if pins is None else pins
         patterns = ["README.md", *_TOKENIZER_FILES, *NOTICE_FILES, *(_WEIGHT_FILES if weights else ())]
+        commit = pins.get(f"model:{name}")
         with explained(f"The model {name}"):
             folder = Path(
-                snapshot_download(name, revision=pins.get(f"model:{name}"), allow_patterns=patterns)
+                snapshot_download(name, revision=commit, allow_patterns=patterns, tqdm_class=_patient_bar())
             )
         pins[f"model:{name}"] = folder.name
     if weights and not ((folder / "config.json").is_file() and any(folder.glob("model*.safetensors"))):
@@ -74,6 +77,22 @@ def fetch_model(name: str, *, weights: bool, pins: dict[str, str] | None = None)
             "A tokenizer alone serves a run with `--until tokenizer` or `training.stages=[]`."
         )
     return folder
+
+
+def _patient_bar() -> type:
+    """The client's progress bar, kept away until a fetch has taken longer than one from the cache does."""
+    from huggingface_hub.utils import tqdm
+
+    class PatientBar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": BAR_DELAY})
+
+        def refresh(self, *arguments: Any, **options: Any) -> None:
+            # The client also redraws by itself, which `delay` does not hold back.
+            if self.format_dict["elapsed"] >= BAR_DELAY:
+                super().refresh(*arguments, **options)
+
+    return PatientBar
 
 
 def identify_model(name: str, pins: dict[str, str], *, weights: bool) -> str | dict[str, str]:
