@@ -41,6 +41,31 @@ def test_spare_cells_are_forgiven_only_throughout(read, caplog):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "id,text,\n1,one,\n2,Rain fell, and we left\n3,three,\n",
+        "id,text,,\n1,one,,\n2,Rain fell, and we left,\n3,three\n",
+        "text,\none,\nRain fell, and we left\nthree,\n",
+        "text,id,\none,1,\nRain fell, and we left,2\nthree,3,\n",
+        "id;text;\n1;one;\n2;Rain fell; we left\n3;three;\n",
+    ],
+)
+def test_text_does_not_spill_into_a_column_without_a_name(read, caplog, text):
+    assert read("a.csv", text) == ["one", "three"]
+    assert "a.csv, line 3: text after the last named column; put quotes around" in caplog.text
+
+
+def test_a_file_whose_every_row_spills_is_refused(read):
+    with pytest.raises(AdaptError, match=r"a\.csv, line 2: text after the last named column"):
+        read("a.csv", "id,text,\n1,Rain fell, and we left,\n2,It cleared, and we came,\n")
+
+
+def test_empty_columns_without_a_name_are_read_past(read, caplog):
+    assert read("a.csv", 'id,text,,\n1,"one, two",,\n2,three, ,\n3,four\n') == ["one, two", "three", "four"]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
     ("text", "column", "expected"),
     [
         ("id;text\n2;We send audio, text, video\n", None, ["We send audio, text, video"]),

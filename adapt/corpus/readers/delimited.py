@@ -42,6 +42,11 @@ class _Header:
     def names(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
 
+    @property
+    def width(self) -> int:
+        """Up to the last name. Spreadsheets add empty columns after it."""
+        return max(index for index, cell in enumerate(self.cells, 1) if cell.strip())
+
 
 def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
@@ -57,7 +62,7 @@ def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
         yield "line", header.line, Remark("this was taken for the header; set `format: text` if it is none")
 
     first_column, least_cells = min(columns.values()), max(len(header.names), max(columns.values()) + 1)
-    padded_width = cache(lambda: _padded_width(file, source, header))
+    width, padded_width = header.width, cache(lambda: _padded_width(file, source, header))
     for line, row in _read_body(file, source, header):
         if not isinstance(row, list):
             yield "line", line, row
@@ -66,6 +71,8 @@ def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
             and (_overflows(row, len(header.cells)) or len(row) != padded_width())
         ):
             yield "line", line, Fault(f"{len(row)} cells under a header of {len(header.cells)}")
+        elif len(row) > width and _overflows(row, width):
+            yield "line", line, _spill_fault(header)
         elif landmarks is None:
             yield "line", line, row[first_column]
         else:
@@ -74,6 +81,14 @@ def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
 
 def _overflows(row: list[str], width: int) -> bool:
     return bool("".join(row[width:]).strip())
+
+
+def _spill_fault(header: _Header) -> Fault:
+    """The rest of a text and a note beside it look alike, so neither is guessed."""
+    return Fault(
+        f"text after the last named column; put quotes around a cell that holds {header.delimiter!r}, "
+        "or name that column in the header"
+    )
 
 
 def _padded_width(file: File, source: Source, header: _Header) -> int | None:
@@ -164,7 +179,7 @@ def _find_header(file: File, head: list[str], names: Sequence[str]) -> _Header:
 
 def _fits_records(row: _Header, head: list[str]) -> bool:
     """Whether at least half of the records below the row are as wide as it is."""
-    width = max(index for index, cell in enumerate(row.cells, 1) if cell.strip())
+    width = row.width
     below = _parser(head[row.line :], row.delimiter, True, strict=False)
     records = [record for record in below if _overflows(record, 0)]
     fits = [len(record) >= width and not _overflows(record, width) for record in records]
