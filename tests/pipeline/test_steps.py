@@ -3,7 +3,9 @@ import shutil
 import sys
 
 import pytest
+from accelerate.state import AcceleratorState
 from filelock import FileLock
+from transformers import PreTrainedModel
 
 from adapt import tokenizer
 from adapt.training import fitting, store
@@ -47,14 +49,37 @@ def test_a_run_does_only_what_is_out_of_date(project):
 def test_another_tokenizer_at_the_same_path_and_size_gets_its_own_tokens(tmp_path):
     base = save_base(tmp_path / "base")
     project, keep = Project.create(tmp_path, base), ("tokenizer={method: keep}", "training.tokens=320")
+    spec = json.loads((base / "tokenizer.json").read_text())
+    (base / "tokenizer.json").write_text(json.dumps(spec))  # As it is written below, to the same length.
     assert project.run(*keep, "--until", "embeddings") == 0
     before = (project.output / "tokens" / "replay.0.bin").read_bytes()
-    spec = json.loads((base / "tokenizer.json").read_text())
     ids = spec["model"]["vocab"]
     ids["a"], ids["b"] = ids["b"], ids["a"]
     (base / "tokenizer.json").write_text(json.dumps(spec))
     assert project.run(*keep, "--until", "embeddings") == 0
     assert (project.output / "tokens" / "replay.0.bin").read_bytes() != before
+
+
+def test_the_vocabulary_is_resized_once_and_before_anything_can_shard_the_model(project, monkeypatch):
+    resize, launched = PreTrainedModel.resize_token_embeddings, []
+
+    def watched(model, *arguments, **options):
+        launched.append(bool(AcceleratorState._shared_state))
+        return resize(model, *arguments, **options)
+
+    monkeypatch.setattr(PreTrainedModel, "resize_token_embeddings", watched)
+    for until in ("embeddings", "training"):
+        assert project.run("--until", until) == 0
+    assert launched == [False]
+
+
+def test_both_configs_follow_special_tokens_to_their_new_ids(project):
+    assert project.run("tokenizer={method: bpe, vocab_size: 400}", "--until", "embeddings") == 0
+    folder = project.output / "initial"
+    ids = tokenizer.load(folder).special_ids
+    assert ids["eos_token_id"] != 1  # The base's.
+    for name in ("config.json", "generation_config.json"):
+        assert ids.items() <= json.loads((folder / name).read_text()).items()
 
 
 def test_a_half_written_step_is_never_used(project, finished, monkeypatch):
@@ -64,6 +89,7 @@ def test_a_half_written_step_is_never_used(project, finished, monkeypatch):
         with pytest.raises(SystemExit):
             project.run()
     assert any(project.output.glob(".tokens.partial/*.bin"))
+    assert not (project.output / "tokens").exists()
     assert project.run() == 0
     assert project.losses() == finished.losses()
 

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from adapt import AdaptError, tokenizer
 from adapt.files import write_json
 from adapt.recipe.tokenizer import DEFAULT_OCCURRENCES, TokenizerSettings
+from adapt.tokenizer.report import assess, count_unreachable
 from adapt.tokenizer.spelling import Spelling, is_text
 from tests import real_tokenizers
 from tests.tokenizer import samples
@@ -112,6 +113,20 @@ def test_merges_continue_from_the_base_segmentation(build, tmp_path):
     assert "ab" not in built.tokenizer.ids
 
 
+def test_a_token_that_merges_cannot_reach_is_counted_though_a_lookup_finds_it(tmp_path):
+    merges = (b"b", b"c"), (b"a", b"b"), (b"c", b"d"), (b"ab", b"cd")
+    appended = tokenizer.load(base_with_merges(tmp_path, *merges))
+    appended.backend.model.ignore_merges = True
+    assert count_unreachable(appended, range(257, 260)) == 1
+
+
+def test_a_result_that_moves_an_old_id_is_refused(tmp_path):
+    base = tokenizer.load(base_with_merges(tmp_path / "base", (b"b", b"c")))
+    result = tokenizer.load(base_with_merges(tmp_path / "result", (b"a", b"b"), (b"b", b"c")))
+    with pytest.raises(AdaptError, match="moves 1 of its ids"):
+        assess(result, base, ["abc"], [], extends=True)
+
+
 def test_characters_form_before_base_tokens_that_straddle_them(build, tmp_path):
     """This base joins the end of U+103A to the start of the next letter."""
     base = base_with_merges(tmp_path / "base", (b"\xe1", b"\x80"), (b"\xba", b"\xe1\x80"))
@@ -160,6 +175,8 @@ def test_merges_are_learnt_on_the_form_that_the_tokenizer_sees(build, gpt2, tmp_
     with_nfc = build(samples.qwen(tmp_path / "base"), spellings * 30, held_out=spellings)
     one, other = with_nfc.tokenizer.encode(spellings)
     assert one == other and len(one) == 1
+    # NFC takes this letter apart, so a token for it would never be used.
+    assert with_nfc.tokenizer.spelling.token_of("\u09df".encode()) not in with_nfc.tokenizer.ids
     assert with_nfc.summary["result"]["round_trips"] == {
         "exact": 1,
         "equivalent": 1,

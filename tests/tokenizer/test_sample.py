@@ -3,11 +3,13 @@ import tracemalloc
 import pytest
 import regex
 
+from adapt.tokenizer import building
 from adapt.tokenizer.sample import PASSAGE_LENGTH, passages_of, take_sample
 from tests.tokenizer.samples import KANNADA
 
 
-@pytest.mark.parametrize("document", [" ".join(KANNADA), "ಕ್ಷೇತ್ರಗಳು👍🏽" * 900], ids=["spaces", "none"])
+# The repeated part is 13 characters long, so that cuts at fixed places would fall all over it.
+@pytest.mark.parametrize("document", [" ".join(KANNADA), "ಕ್ಷೇತ್ರಗಳು👍🏽ಗ" * 900], ids=["spaces", "none"])
 def test_a_long_document_is_cut_between_graphemes_without_loss(document):
     passages = list(passages_of(document))
     assert max(map(len, passages)) <= PASSAGE_LENGTH
@@ -31,6 +33,21 @@ def test_the_sample_is_bounded_seeded_and_even():
     assert (first.bytes_used, first.bytes_skipped) == (200_000, 19_800_000)
     assert first == sample(0) != sample(1)
     assert 70 < sum(int(passage) < 10_000 for passage in first.passages) < 130
+
+
+def test_a_trainer_gets_short_passages_of_a_long_line_and_no_more_than_the_limit(build, gpt2, monkeypatch):
+    """A trainer's memory goes by the bytes that it is given, and by the longest run among them."""
+    given, extend = [], building.extend
+
+    def watched(settings, base, sample, other):
+        given.extend(sample.passages)
+        return extend(settings, base, sample, other)
+
+    monkeypatch.setattr(building, "extend", watched)
+    line = "".join(KANNADA).replace(" ", "")[:5000]
+    build(gpt2, [line] * 9, new_tokens=10, sample_size="20KB")
+    assert max(map(len, given)) <= PASSAGE_LENGTH
+    assert len("".join(given).encode()) <= 20_000
 
 
 @pytest.mark.parametrize(

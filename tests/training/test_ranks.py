@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from accelerate import Accelerator, DistributedType
 
 from tests.projects import ROOT, TRAIN, Project, adapt, finish, free_port, launcher, start, wandb_history
 from tests.tiny_models import VOCABULARY, save_base, tiny_model
@@ -23,6 +24,24 @@ def assert_close_to(project, reference):
 def test_how_a_step_is_cut_up_does_not_change_it(project, finished, setting):
     assert project.run(f"training.{setting}") == 0
     assert_close_to(project, finished)
+
+
+def test_the_launchers_accumulation_does_not_divide_the_loss_again(project, finished, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "4")
+    assert project.run("--until", "training") == 0
+    assert_close_to(project, finished)
+
+
+def test_an_engine_that_shards_in_its_own_way_is_refused(project, monkeypatch, capsys):
+    initialise = Accelerator.__init__
+
+    def as_deepspeed(accelerator, **options):
+        initialise(accelerator, **options)
+        monkeypatch.setattr(Accelerator, "distributed_type", DistributedType.DEEPSPEED)
+
+    monkeypatch.setattr(Accelerator, "__init__", as_deepspeed)
+    assert project.run(command="check") == 2
+    assert "DDP or FSDP2, not DEEPSPEED" in capsys.readouterr().err
 
 
 def test_bf16_stays_near_fp32(project, finished):

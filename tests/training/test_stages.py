@@ -70,8 +70,8 @@ def test_a_stage_trains_its_part_alone_and_saves_what_it_learnt(family, tied, tr
     close_stage(learner.packed, stage).save_pretrained(tmp_path)
     saved = AutoModelForCausalLM.from_pretrained(tmp_path)
     assert saved(input_ids=IDS, labels=IDS).loss.item() == pytest.approx(last, abs=1e-4)
-    assert parts_changed(model, saved) == TRAINS[train]
     assert (saved.get_input_embeddings().weight is saved.get_output_embeddings().weight) == tied
+    assert parts_changed(model, saved) == TRAINS[train]
 
 
 def test_new_rows_alone_have_optimiser_state():

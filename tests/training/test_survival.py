@@ -10,6 +10,7 @@ import torch
 
 from adapt.training.learner import Learner
 from tests.projects import TRAIN, Project, adapt, finish, same_weights, start, wandb_history, wandb_records
+from tests.tiny_models import VOCABULARY, save_base, tiny_model
 
 
 @pytest.fixture
@@ -60,6 +61,19 @@ def test_a_crash_rolls_the_log_back_and_stays_one_wandb_run(project, finished, d
     assert ("*", "step") in axes
     steps = [row["step"] for row in wandb_history(project.output) if "train/loss" in row]
     assert sorted(steps) == [1, 2, 3, 4, 5, 6, 7, 7, 8]
+    # W&B must count for itself: were it given our step, its server would drop the second 7.
+    assert wandb_history(project.output)[0]["_step"] == 0
+
+
+def test_new_rows_of_both_untied_matrices_come_through_a_resume(tmp_path, during_step):
+    project = Project.create(tmp_path, save_base(tmp_path / "base", tiny_model(tied=False)))
+    settings = ("training.stages=[{train: new_rows, tokens: 640}]", "--until", "training")
+    during_step(2, lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    assert project.run(*settings) == 143
+    assert project.run(*settings) == 0
+    for name in ("model.embed_tokens.weight", "lm_head.weight"):
+        moved = (project.weights()[name] != project.weights("initial")[name]).any(1)
+        assert moved[VOCABULARY:].any() and not moved[:VOCABULARY].any()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(
