@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from adapt.console import progress
-from adapt.modeling.bigrams import Bigrams
+from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import IGNORE, Batch, PackedModel
 
 ROUNDS = 32
@@ -61,13 +61,13 @@ class States:
 def calibrate(
     packed: PackedModel,
     new_ids: Tensor,
-    bigrams: Bigrams,
+    bigrams: Ngrams,
     target: Sequence[Batch],
     other: Sequence[Batch],
     forward: torch.autocast,
 ) -> None:
     """Take a step for each batch of `target`. The passes run under `forward`, and the algebra in fp32."""
-    rows, columns = packed.matrices[-1].blocks[-1], torch.arange(bigrams.size, device=new_ids.device)
+    rows = packed.matrices[-1].blocks[-1]
     with forward:
         anchor, states = States.of(packed, other), States.of(packed, target[:4])
     _match_frequencies(rows, bigrams.frequency[new_ids], states, anchor)
@@ -77,10 +77,7 @@ def calibrate(
         with forward:
             states = States.of(packed, [batch])
         moments = moments.lerp(states.moments, 0.25)
-        ones = torch.ones_like(states.old_level)
-        wanted = bigrams.add_to(ones.new_zeros(len(ones), bigrams.size), states.inputs, ones, columns)[
-            :, new_ids
-        ]
+        wanted = bigrams.distribution(states.inputs[:, None])[:, new_ids]
         given, anchor_given = states.chances(rows), anchor.chances(rows)
         gradient = states.mean_product(wanted - given)
         gradient += _ANCHOR_WEIGHT * anchor.mean_product(anchor_wanted - anchor_given)

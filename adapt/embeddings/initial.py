@@ -1,7 +1,6 @@
 """Writes the `initial` folder, from a base model or from random weights."""
 
 import difflib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTr
 
 from adapt import tokenizer
 from adapt.console import log
-from adapt.embeddings.fitting import Sample, fit_new_rows
+from adapt.embeddings.choosing import choose_methods, fit_new_rows
+from adapt.embeddings.fitting import Sample
 from adapt.embeddings.rows import Pieces, flatten_new_rows, new_token_ids, replace_vocabulary
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
@@ -28,24 +28,26 @@ def adapt_base(
     seed: int,
     folder: Path,
     init: str = "subword_mean",
-    sample: Callable[[], Sample] | None = None,
+    sample: Sample | None = None,
+    *,
+    short_run: bool = False,
 ) -> Json:
-    """`auto` and `calibrated` need a sample."""
-    model = load_model(base)
-    base_size, rows = tokenizer.load(base).size, len(model.get_input_embeddings().weight)
+    """Initialisers that fit the rows need a sample. `auto` grafts only for a short run."""
+    model, base_vocabulary = load_model(base), tokenizer.load(base)
+    rows = len(model.get_input_embeddings().weight)
     # A few bases declare tokens that they have no row for.
     spellings = tokenizer.base_pieces(base, tokenizer_folder)
     pieces = [[piece for piece in spelling if piece < rows] for spelling in spellings]
-    replace_vocabulary(model, pieces, base_size, seed)
+    new_ids = new_token_ids(pieces)
+    methods = choose_methods(init, model, base_vocabulary, sample, short_run) if new_ids and sample else []
+    replace_vocabulary(model, pieces, base_vocabulary.size, seed)
     _carry_special_ids(model, pieces, tokenizer.load(tokenizer_folder).special_ids)
-    new_ids, used = new_token_ids(pieces), "subword_mean"
+    used = "subword_mean"
     if new_ids and init == "transformers":
-        flatten_new_rows(model, new_ids, base_size, seed)
+        flatten_new_rows(model, new_ids, base_vocabulary.size, seed)
         used = init
-    elif new_ids and init != "subword_mean":
-        assert sample
-        if fit_new_rows(model, new_ids, sample(), seed, only_if_better=init == "auto"):
-            used = "calibrated"
+    elif sample and methods:
+        used = fit_new_rows(model, new_ids, methods, sample, seed, only_if_better=init == "auto") or used
     log.info("%d new rows start from `%s`.", len(new_ids), used)
     return {"init": used, **_save(model, new_ids, tokenizer_folder, folder)}
 

@@ -1,7 +1,7 @@
 """A causal model rearranged so that new embedding rows train apart from old ones."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from numpy.typing import ArrayLike
@@ -9,10 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from adapt.modeling.bigrams import SoftTargets
-from adapt.modeling.loss import cross_entropy
+from adapt.modeling.loss import Soften, cross_entropy
 
 IGNORE = -100
+
+
+class SoftTargets(Protocol):
+    def softener(self, batch: "Batch", slots: Tensor) -> Soften:
+        """`slots` has each token's column among the logits."""
 
 
 class Batch(NamedTuple):
@@ -125,9 +129,8 @@ class PackedModel(nn.Module):
         if targets is None:
             return torch.cat([hidden[:, -1] @ block.T for block in blocks], dim=1)[:, self.slots]
         scored = targets != IGNORE
-        columns = self.slots[targets[scored]]
-        soften = soft.softener(inputs, scored, columns, self.slots) if soft else None
-        return cross_entropy(hidden[scored], blocks, columns, self.softcap, soften)
+        soften = soft.softener(Batch(inputs, positions, targets), self.slots) if soft else None
+        return cross_entropy(hidden[scored], blocks, self.slots[targets[scored]], self.softcap, soften)
 
     @torch.no_grad()
     def restore(self) -> PreTrainedModel:

@@ -6,10 +6,9 @@ from adapt import corpus, tokenizer
 from adapt.console import log
 from adapt.embeddings.calibration import ROUNDS
 from adapt.embeddings.fitting import ROW_LENGTH, Sample
-from adapt.modeling.bigrams import Bigrams
 from adapt.modeling.hardware import device_name
+from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import Batch
-from adapt.modeling.scoring import scoring_batches
 from adapt.pipeline.fingerprints import source_weights
 from adapt.pipeline.folder import RunFolder
 from adapt.recipe import Recipe
@@ -49,7 +48,7 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
     return Job(recipe.training, mixture, conversations, lineage, folder.metrics, held_out)
 
 
-def calibration_sample(folder: RunFolder, seed: int) -> Sample:
+def fitting_sample(folder: RunFolder, seed: int) -> Sample:
     streams, vocabulary = open_store(folder.tokens), tokenizer.load(folder.tokenizer)
     ends = vocabulary.start_id, vocabulary.end_id
     target, replay = ([stream for stream in streams if stream.role == role] for role in ("target", "replay"))
@@ -59,13 +58,9 @@ def calibration_sample(folder: RunFolder, seed: int) -> Sample:
         mixture = Mixture(sources, mixture_shares(sources, {}, 0.5), ROW_LENGTH, *ends, seed ^ 1)
         return [mixture.batch(range(8 * number, 8 * number + 8)) for number in range(count if sources else 0)]
 
-    held_out = _held_out(folder, target[0], 512)
+    bigrams = Ngrams.count([stream.tokens for stream in target], vocabulary.size, *ends, order=2)
     return Sample(
-        Bigrams.count([stream.tokens for stream in target], vocabulary.size, *ends),
-        batches(target, ROUNDS),
-        batches(replay, 8),
-        scoring_batches(vocabulary, held_out, ROW_LENGTH, 8 * ROW_LENGTH),
-        vocabulary.start_id,
+        bigrams, batches(target, ROUNDS), batches(replay, 8), _held_out(folder, target[0], 512), vocabulary
     )
 
 

@@ -10,13 +10,13 @@ from adapt.files import discard, write_text
 from adapt.hub import fetch_model
 from adapt.pipeline import reaches, steps
 from adapt.pipeline.fingerprints import Fingerprints
-from adapt.pipeline.folder import RunFolder, ensure
+from adapt.pipeline.folder import STEP_RECORD, RunFolder, ensure, step_record
 from adapt.pipeline.record import Progress, Record, write_record
 from adapt.pipeline.reporting import check_tasks
 from adapt.recipe import Recipe, dump_recipe
 from adapt.release.licence import flag_conflicts
 from adapt.release.upload import check_repository
-from adapt.training.plan import resolve
+from adapt.training.plan import is_short, resolve
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,12 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
         return Prepared(recipe, base)
 
     ensure(folder.tokens, prints["tokenizer"], partial(steps.write_tokens, recipe, folder))
-    initial = ensure(folder.initial, prints["initial"], partial(steps.write_initial, recipe, base, folder))
+    short_run = is_short(recipe.training, steps.epoch_tokens(recipe, folder))
+    if not progress and _was_chosen_for_another_budget(recipe, folder, short_run):
+        discard(folder.initial)
+    initial = ensure(
+        folder.initial, prints["initial"], partial(steps.write_initial, recipe, base, folder, short_run)
+    )
     if recipe.instruct or recipe.data.chat:
         ensure(
             folder.assistant, prints["assistant"], partial(steps.write_assistant, recipe, pins, base, folder)
@@ -77,20 +82,31 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
     return Prepared(recipe, base, record)
 
 
+def _was_chosen_for_another_budget(recipe: Recipe, folder: RunFolder, short_run: bool) -> bool:
+    """The budget is in no fingerprint, so that a run can be lengthened. Yet `auto` goes by it."""
+    summary = step_record(folder.initial)["summary"] if (folder.initial / STEP_RECORD).exists() else {}
+    return (
+        bool(recipe.base)
+        and recipe.embeddings.init == "auto"
+        and summary.get("short_run", short_run) != short_run
+    )
+
+
 def _check_access(recipe: Recipe, pins: dict[str, str], until: str) -> Path | None:
     """Meet the refusals that the run could meet later, before any long work. Returns the base's folder."""
-    base = None
+    base = instruct = None
     if recipe.base:
         if Path(recipe.base).is_relative_to(recipe.folder.resolve()):
             raise AdaptError("`model.base` lies in this run's own folder. Choose another `name` or `output`.")
         base = fetch_model(recipe.base, weights=False, pins=pins)
         tokenizer.check_base(recipe.tokenizer, base)
         if recipe.instruct:
-            _check_sibling(base, fetch_model(recipe.instruct, weights=False, pins=pins))
+            instruct = fetch_model(recipe.instruct, weights=False, pins=pins)
+            _check_sibling(base, instruct)
     check_tasks(recipe, pins)
     if recipe.hub.repo and reaches(until, "release"):
         check_repository(recipe.hub)
-    flag_conflicts(recipe, base)
+    flag_conflicts(recipe, base, instruct)
     return base
 
 

@@ -40,20 +40,22 @@ def write_tokenizer(recipe: Recipe, base: Path | None, folder: RunFolder, draft:
     )
 
 
-def write_initial(recipe: Recipe, base: Path | None, folder: RunFolder, draft: Path) -> Json:
+def write_initial(recipe: Recipe, base: Path | None, folder: RunFolder, short_run: bool, draft: Path) -> Json:
     from adapt import embeddings
-    from adapt.pipeline.job import calibration_sample
+    from adapt.embeddings.choosing import METHODS
+    from adapt.pipeline.job import fitting_sample
 
     if base:
-        sample = partial(calibration_sample, folder, recipe.seed)
+        init = recipe.embeddings.init
+        sample = fitting_sample(folder, recipe.seed) if init in ("auto", *METHODS) else None
         summary = embeddings.adapt_base(
-            base, folder.tokenizer, recipe.seed, draft, recipe.embeddings.init, sample
+            base, folder.tokenizer, recipe.seed, draft, init, sample, short_run=short_run
         )
     else:
         assert recipe.model and recipe.model.scratch
         summary = embeddings.create_random(recipe.model.scratch, folder.tokenizer, recipe.seed, draft)
     tokenizer.verify(draft, corpus.Corpus(folder.corpus).held_out("target", _TOKENIZER_CHECK_BYTES // 10))
-    return summary
+    return summary | {"short_run": short_run}
 
 
 def write_tokens(recipe: Recipe, folder: RunFolder, draft: Path) -> None:
@@ -85,17 +87,29 @@ def _chat_rows(folder: RunFolder, seed: int, length: int) -> int:
     return len(Conversations(folder.conversations, length, seed).rows)
 
 
-def circumstances(recipe: Recipe, folder: RunFolder, initial: Json) -> Circumstances:
+def _replay_share(recipe: Recipe, folder: RunFolder) -> float:
+    return (
+        recipe.data.replay_share
+        if any(stream.role == "replay" for stream in open_store(folder.tokens))
+        else 0
+    )
+
+
+def epoch_tokens(recipe: Recipe, folder: RunFolder) -> int:
     streams = open_store(folder.tokens)
-    replay_share = recipe.data.replay_share if any(stream.role == "replay" for stream in streams) else 0
-    if recipe.base and not replay_share:
-        log.warning("There is no replay text, so the model will forget other languages. Set `data.replay`.")
     target = sum(len(s.tokens) * recipe.data.target[s.index].weight for s in streams if s.role == "target")
+    return math.ceil(target / (1 - _replay_share(recipe, folder)))
+
+
+def circumstances(recipe: Recipe, folder: RunFolder, initial: Json) -> Circumstances:
+    if recipe.base and not _replay_share(recipe, folder):
+        log.warning("There is no replay text, so the model will forget other languages. Set `data.replay`.")
     return Circumstances(
-        epoch_tokens=math.ceil(target / (1 - replay_share)),
+        epoch_tokens=epoch_tokens(recipe, folder),
         context=initial["context"],
         width=initial["width"],
         has_new_rows=initial["new_rows"] > 0,
         from_scratch=recipe.base is None,
         chat_rows=partial(_chat_rows, folder, recipe.seed) if recipe.data.chat else None,
+        grafted=initial.get("init") == "grafted",
     )

@@ -16,6 +16,8 @@ DEFAULT_RATES: dict[Trained, tuple[float, float | None]] = {
     "all": (2e-5, 2e-4),
 }
 DEFAULT_SCRATCH_RATE = 1e-3
+# Grafted rows hold the corpus's counts, which the rates that suit blank rows would shake out of them.
+MOST_GRAFTED_RATE = 3e-4
 DEFAULT_RANK = 16
 # With no `stages`: passes over the target text, and the part of a large budget that trains new rows alone.
 DEFAULT_EPOCHS = 2
@@ -72,7 +74,7 @@ class Training(Section):
     stages: Annotated[tuple[Stage, ...], BeforeValidator(as_list)] | None = None
     max_grad_norm: Positive = 1.0
     soft_targets: bool = True
-    """Learn from the corpus's bigram counts too, for as long as held-out text says that they help."""
+    """Learn from the corpus's trigram counts too, for as long as held-out text says that they help."""
     micro_batch: Annotated[Count | None, BeforeValidator(_auto_is_unset)] = None
     """Sequences per forward pass on one device."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"

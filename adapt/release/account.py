@@ -81,6 +81,8 @@ class Account:
         start = "It starts from random weights."
         if self.base:
             start = f"{embeddings['new_rows']:,} new embeddings were initialised by `{embeddings['init']}`."
+            if embeddings["init"] == "grafted":
+                start += " That also rewired a few neurons of the first layer to read them."
         yield "Model", f"{embeddings['parameters']:,} parameters. {start}"
         stages = "; then ".join(map(self._stage, self.recipe.training.stages or ()))
         text = f"{training['tokens']:,} tokens in {training['steps']:,} steps. It trained {stages}."

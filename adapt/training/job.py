@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from adapt.embeddings import read_new_ids
-from adapt.modeling.bigrams import Bigrams, SoftTargets
+from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import Batch
 from adapt.modeling.storage import load_config
 from adapt.recipe.training import Training
@@ -15,6 +15,7 @@ from adapt.training.batches import Mixture
 from adapt.training.conversations import Conversations
 from adapt.training.fitting import Fit, Machine, fit_stage
 from adapt.training.plan import Plan, PlannedStage
+from adapt.training.soft_targets import ORDER, CountedTargets
 from adapt.training.weights import Lineage
 
 
@@ -46,10 +47,10 @@ class Job:
         return read_new_ids(self.initial)
 
     @cached_property
-    def bigrams(self) -> Bigrams:
+    def counts(self) -> Ngrams:
         streams = [stream.tokens for stream in self.mixture.streams if stream.role == "target"]
         size = load_config(self.initial).get_text_config().vocab_size
-        return Bigrams.count(streams, size, self.mixture.start_id, self.mixture.end_id)
+        return Ngrams.count(streams, size, self.mixture.start_id, self.mixture.end_id, ORDER)
 
     def batch(self, stage: PlannedStage, rows: range, softness: float) -> Batch:
         if stage.settings.data == "chat":
@@ -57,7 +58,7 @@ class Job:
         batch = self.mixture.batch(rows)
         if softness and rows:
             shares = torch.tensor([softness * self.mixture.is_target(row) for row in rows])
-            return batch._replace(soft=SoftTargets(self.bigrams, shares))
+            return batch._replace(soft=CountedTargets(self.counts, shares))
         return batch
 
     def fit(self, stage: PlannedStage, machine: Machine) -> Fit:

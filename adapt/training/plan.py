@@ -15,6 +15,7 @@ from adapt.recipe.training import (
     DEFAULT_RATES,
     DEFAULT_SCRATCH_RATE,
     LARGE_BUDGET,
+    MOST_GRAFTED_RATE,
     Stage,
     Training,
     default_backbone_rate,
@@ -38,6 +39,12 @@ class Circumstances:
     from_scratch: bool
     chat_rows: Callable[[int], int] | None = None
     """How many rows of a given length the conversations fill."""
+    grafted: bool = False
+
+    def new_rows_rate(self, for_blank_rows: float | None) -> float | None:
+        if not (for_blank_rows and self.has_new_rows):
+            return None
+        return min(for_blank_rows, MOST_GRAFTED_RATE) if self.grafted else for_blank_rows
 
 
 @dataclass(frozen=True)
@@ -126,6 +133,21 @@ def resolve(settings: Training, given: Circumstances) -> Training:
     return settings.model_copy(update=filled)
 
 
+def is_short(settings: Training, epoch_tokens: int) -> bool:
+    """Whether the run is too short to learn the corpus's counts from its text."""
+    text = [stage for stage in settings.stages or () if stage.data == "text"]
+    budget = (
+        sum(_tokens(stage, epoch_tokens) for stage in text)
+        if settings.stages
+        else _budget(settings.tokens, epoch_tokens)
+    )
+    return budget < LARGE_BUDGET
+
+
+def _budget(tokens: int | None, epoch_tokens: int) -> int:
+    return tokens or DEFAULT_EPOCHS * epoch_tokens
+
+
 def _tokens(stage: Stage, epoch_tokens: int) -> int:
     return stage.tokens or math.ceil((stage.epochs or 1) * epoch_tokens)
 
@@ -138,16 +160,13 @@ def _default_length(batch_tokens: int, given: Circumstances) -> int:
 
 
 def _default_stages(tokens: int | None, given: Circumstances) -> tuple[Stage, ...]:
-    budget = tokens or DEFAULT_EPOCHS * given.epoch_tokens
+    budget = _budget(tokens, given.epoch_tokens)
     if given.from_scratch:
         return (Stage(train="all", tokens=budget),)
     first = int(budget * DEFAULT_NEW_ROWS_SHARE) if given.has_new_rows and budget >= LARGE_BUDGET else 0
     lr = default_backbone_rate(budget, given.width)
     whole = Stage(
-        train="all",
-        tokens=budget - first,
-        lr=lr,
-        embedding_lr=round(10 * lr, 9) if given.has_new_rows else None,
+        train="all", tokens=budget - first, lr=lr, embedding_lr=given.new_rows_rate(round(10 * lr, 9))
     )
     return (Stage(train="new_rows", tokens=first), whole) if first else (whole,)
 
@@ -165,8 +184,8 @@ def _resolve_stage(stage: Stage, number: int, length: int, given: Circumstances)
     filled: dict[str, Any] = {
         "tokens": _tokens(stage, epoch_tokens),
         "epochs": None,
-        "lr": stage.lr or lr,
-        "embedding_lr": stage.embedding_lr or (embedding_lr if given.has_new_rows else None),
+        "lr": stage.lr or (given.new_rows_rate(lr) if stage.train == "new_rows" else lr),
+        "embedding_lr": stage.embedding_lr or given.new_rows_rate(embedding_lr),
         "rank": stage.rank or (DEFAULT_RANK if stage.train == "lora" else None),
     }
     return stage.model_copy(update=filled)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from adapt import tokenizer
-from adapt.modeling.packed import IGNORE, Batch
+from adapt.modeling.packed import Batch
 from adapt.modeling.scoring import bits_per_byte, scoring_batches
 from adapt.training.job import Job
 from adapt.training.learner import Learner
@@ -29,7 +29,7 @@ class Watch:
     vocabulary: tokenizer.TextTokenizer
     length: int
     count_chances: torch.Tensor | None
-    """What the bigram counts give each target token, if soft targets are in use."""
+    """What the corpus's counts give each target token, if soft targets are in use."""
 
     @classmethod
     def of(cls, job: Job, micro_batch: int) -> "Watch":
@@ -38,12 +38,7 @@ class Watch:
         batches = {
             name: scoring_batches(vocabulary, texts[name], length, micro_batch * length) for name in texts
         }
-        counted = None
-        if job.settings.soft_targets:
-            pairs = [
-                (b.inputs[b.targets != IGNORE], b.targets[b.targets != IGNORE]) for b in batches["target"]
-            ]
-            counted = job.bigrams.chance(*map(torch.cat, zip(*pairs, strict=True)))
+        counted = job.counts.chances(batches["target"]) if job.settings.soft_targets else None
         return cls(texts, batches, vocabulary, length, counted)
 
     def observe(self, learner: Learner) -> "Observation":

@@ -50,14 +50,16 @@ def test_spare_cells_are_forgiven_only_throughout(read, caplog):
         "id;text;\n1;one;\n2;Rain fell; we left\n3;three;\n",
     ],
 )
-def test_text_does_not_spill_into_a_column_without_a_name(read, caplog, text):
-    assert read("a.csv", text) == ["one", "three"]
-    assert "a.csv, line 3: text after the last named column; put quotes around" in caplog.text
+def test_text_that_spills_into_a_column_without_a_name_is_reported(read, caplog, text):
+    assert read("a.csv", text) == ["one", "Rain fell", "three"]
+    assert "a.csv, line 3: text after the last named column was left out; put quotes around" in caplog.text
 
 
-def test_a_file_whose_every_row_spills_is_refused(read):
-    with pytest.raises(AdaptError, match=r"a\.csv, line 2: text after the last named column"):
-        read("a.csv", "id,text,\n1,Rain fell, and we left,\n2,It cleared, and we came,\n")
+def test_notes_in_a_column_without_a_name_cost_no_row(read):
+    assert read("a.csv", "id,text,\n1,Rain fell,checked\n2,It cleared,to check\n") == [
+        "Rain fell",
+        "It cleared",
+    ]
 
 
 def test_empty_columns_without_a_name_are_read_past(read, caplog):

@@ -4,14 +4,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from adapt import AdaptError, embeddings, tokenizer
-from adapt.corpus import Corpus
-from adapt.embeddings import fitting
+from adapt import AdaptError, embeddings
 from adapt.embeddings.rows import replace_vocabulary
-from adapt.modeling.packed import PackedModel
-from adapt.modeling.scoring import bits_per_byte, scoring_batches
-from adapt.modeling.storage import load_model
-from tests.projects import Project, same_weights
 from tests.tiny_models import FAMILIES, VOCABULARY, save_base, save_tokenizer, tiny_model
 
 KEPT = [[token] for token in range(VOCABULARY)]
@@ -77,37 +71,6 @@ def test_a_new_tokenizer_keeps_the_rows_and_roles_of_shared_tokens(project, tiny
     base_vocabulary = json.loads((tiny_base / "tokenizer.json").read_text())["model"]["vocab"]
     assert torch.equal(matrices(new)[0][vocabulary["a"]], matrices(old)[0][base_vocabulary["a"]])
     assert torch.equal(matrices(new)[0][new.generation_config.eos_token_id], matrices(old)[0][1])
-
-
-def scores(folder, project):
-    vocabulary, model = tokenizer.load(folder), PackedModel(load_model(folder))
-    texts = {role: Corpus(project.output / "corpus").held_out(role) for role in ("target", "replay")}
-    batches = {role: scoring_batches(vocabulary, texts[role], 64, 1024) for role in texts}
-    return [bits_per_byte(sum(model(*b)[0].item() for b in batches[role]), texts[role]) for role in texts]
-
-
-@pytest.mark.parametrize(("family", "tied"), [("llama", True), ("phi", False)])
-def test_calibration_beats_the_mean_and_leaves_the_rest_alone(tmp_path, family, tied):
-    base = save_base(tmp_path / "base", tiny_model(family, tied=tied))
-    project, found, weights = Project.create(tmp_path, base), {}, {}
-    for init in ("transformers", "subword_mean", "auto"):
-        assert project.run(f"embeddings.init={init}", "--until", "embeddings") == 0
-        found[init], weights[init] = scores(project.output / "initial", project), project.weights("initial")
-    assert found["auto"][0] < 0.97 * min(found["subword_mean"][0], found["transformers"][0])
-    assert found["auto"][1] < found["subword_mean"][1]
-    for name, before in weights["subword_mean"].items():
-        assert torch.equal(weights["auto"][name][:VOCABULARY], before[:VOCABULARY])
-    assert weights["transformers"]["model.embed_tokens.weight"][VOCABULARY:].std(0).max() < 1e-4
-
-
-def test_calibration_that_does_harm_is_dropped_and_needs_no_replay_text(project, finished, monkeypatch):
-    def harm(packed, new_ids, bigrams, target, other, forward):
-        assert max(batch.targets.max() for batch in other) < VOCABULARY
-        packed.input_rows.new.mul_(30)
-
-    monkeypatch.setattr(fitting, "calibrate", harm)
-    assert project.run("embeddings.init=auto", "data.replay=[]", "--until", "embeddings") == 0
-    assert same_weights(project.weights("initial"), finished.weights("initial"))
 
 
 def test_transformers_4_finds_the_rope_settings(tmp_path):

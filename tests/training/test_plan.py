@@ -25,6 +25,14 @@ def test_a_small_budget_trains_everything_at_once_and_faster():
     assert (small.lr, small.embedding_lr, large.lr) == (1.1e-4, 1.1e-3, 1.1e-5)
 
 
+def test_grafted_rows_get_a_low_rate_unless_the_user_sets_one():
+    grafted = replace(GIVEN, grafted=True)
+    stages = [Stage(train="new_rows"), Stage(train="lora"), Stage(train="new_rows", lr=1e-3)]
+    rows, lora, chosen = resolve(Training(stages=stages), grafted).stages
+    (default,) = resolve(Training(tokens=10**5), grafted).stages
+    assert (rows.lr, lora.embedding_lr, default.embedding_lr, chosen.lr) == (3e-4, 3e-4, 3e-4, 1e-3)
+
+
 def test_epochs_count_passes_over_the_target_text():
     assert resolve(Training(stages=[Stage(train="all", epochs=1.5)]), GIVEN).stages[0].tokens == 60_000_000
 

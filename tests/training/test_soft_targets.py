@@ -1,41 +1,29 @@
 import numpy as np
-import pytest
 import torch
 
 from adapt.modeling import loss
-from adapt.modeling.bigrams import Bigrams, SoftTargets
+from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import PackedModel
-from adapt.training.soft_targets import softness
+from adapt.training.soft_targets import ORDER, CountedTargets, softness
 from tests.tiny_models import VOCABULARY, tiny_model
-
-EVERY = torch.arange(VOCABULARY)
-
-
-def table_of(bigrams):
-    return bigrams.chance(EVERY[:, None], EVERY[None])
-
-
-def test_counts_are_discounted_and_a_document_starts_after_the_start_token():
-    table = table_of(Bigrams.count([np.array([5, 6, 5, 6, 5, 7, 1], dtype=np.uint32)], VOCABULARY, 0, 1))
-    torch.testing.assert_close(table.sum(1), torch.ones(VOCABULARY))
-    # Of five kinds of pair, two end in 5 and one in 6. Token 5 has two followers in three sightings.
-    assert table[5, 6].item() == pytest.approx((2 - 0.75) / 3 + 0.75 * 2 / 3 * 1 / 5)
-    assert table[0, 5].item() == pytest.approx(0.25 + 0.75 * 2 / 5)
 
 
 def test_the_gradient_is_that_of_the_blended_targets_and_the_loss_stays_the_true_one(monkeypatch):
     monkeypatch.setattr(loss, "chunk_tokens", lambda *_: 7)
     tokens = np.random.RandomState(0).randint(240, 270, 400).astype(np.uint32)
-    bigrams, ids = Bigrams.count([tokens], VOCABULARY, 0, 1), torch.tensor(tokens[:22]).long().view(2, 11)
-    inputs, targets, shares = ids[:, :-1], ids[:, 1:], torch.tensor([0.8, 0.0])
+    counts, ids = (
+        Ngrams.count([tokens], VOCABULARY, 0, 1, ORDER),
+        torch.tensor(tokens[:22]).long().view(2, 11),
+    )
+    inputs, targets, positions = ids[:, :-1], ids[:, 1:], torch.arange(10).repeat(2, 1)
+    shares = torch.tensor([0.8, 0.0])
 
     model, blend = tiny_model(), shares[:, None, None]
-    wanted = (1 - blend) * torch.nn.functional.one_hot(targets, VOCABULARY) + blend * table_of(bigrams)[
-        inputs
-    ]
+    counted = counts.distribution(counts.contexts(inputs, positions).flatten(0, 1)).view(2, 10, -1)
+    wanted = (1 - blend) * torch.nn.functional.one_hot(targets, VOCABULARY) + blend * counted
     (-wanted * model(input_ids=inputs).logits.log_softmax(-1)).sum().backward()
-    packed, positions = PackedModel(tiny_model(), range(250, 260)), torch.arange(10).repeat(2, 1)
-    total, _ = packed(inputs, positions, targets, SoftTargets(bigrams, shares))
+    packed = PackedModel(tiny_model(), range(250, 260))
+    total, _ = packed(inputs, positions, targets, CountedTargets(counts, shares))
     total.backward()
     torch.testing.assert_close(packed.input_rows.new.grad, model.get_input_embeddings().weight.grad[250:260])
     assert total == packed(inputs, positions, targets)[0]

@@ -71,23 +71,24 @@ def read_delimited(file: File, source: Source, landmarks: Landmarks) -> Rows:
             and (_overflows(row, len(header.cells)) or len(row) != padded_width())
         ):
             yield "line", line, Fault(f"{len(row)} cells under a header of {len(header.cells)}")
-        elif len(row) > width and _overflows(row, width):
-            yield "line", line, _spill_fault(header)
-        elif landmarks is None:
-            yield "line", line, row[first_column]
         else:
-            yield "line", line, {name: row[index] for name, index in columns.items()}
+            if len(row) > width and _overflows(row, width):
+                yield "line", line, _spill_remark(header)
+            cells = (
+                row[first_column] if landmarks is None else {name: row[at] for name, at in columns.items()}
+            )
+            yield "line", line, cells
 
 
 def _overflows(row: list[str], width: int) -> bool:
     return bool("".join(row[width:]).strip())
 
 
-def _spill_fault(header: _Header) -> Fault:
-    """The rest of a text and a note beside it look alike, so neither is guessed."""
-    return Fault(
-        f"text after the last named column; put quotes around a cell that holds {header.delimiter!r}, "
-        "or name that column in the header"
+def _spill_remark(header: _Header) -> Remark:
+    """The rest of a text and a note beside it look alike."""
+    return Remark(
+        f"text after the last named column was left out; put quotes around a cell that holds "
+        f"{header.delimiter!r}, or name that column in the header"
     )
 
 

@@ -1,0 +1,63 @@
+"""Which way of fitting the new rows suits a base. For `auto`, held-out text decides."""
+
+import torch
+from transformers import PreTrainedModel
+
+from adapt.console import log
+from adapt.embeddings.calibration import calibrate
+from adapt.embeddings.fitting import Draft, Method, Sample, written_by
+from adapt.embeddings.graft import GRAFTED_MODULE, check_graftable, graft, is_graftable
+from adapt.tokenizer import TextTokenizer
+
+# With the modules that each one changes, beside the new rows.
+METHODS: dict[str, tuple[Method, tuple[str, ...]]] = {
+    "grafted": (graft, (GRAFTED_MODULE,)),
+    "calibrated": (calibrate, ()),
+}
+# A graft drowns out what the base knows of the language, so the counts must be this far ahead of it.
+_COUNTS_LEAD = 1.15
+_MOST_HARM = 1.02
+_HARM_BATCHES = 2
+
+
+def choose_methods(
+    init: str, base: PreTrainedModel, vocabulary: TextTokenizer, sample: Sample, short_run: bool
+) -> list[str]:
+    """In the order in which to try them. `vocabulary` is the base's own."""
+    if init == "grafted":
+        check_graftable(base.config)
+    if init != "auto":
+        return [init]
+    may_graft = short_run and is_graftable(base.config)
+    if (
+        may_graft
+        and Draft(base).loss(sample.held_out_batches(vocabulary)) > _COUNTS_LEAD * sample.counts_loss
+    ):
+        return ["grafted", "calibrated"]
+    return ["calibrated"]
+
+
+def fit_new_rows(
+    model: PreTrainedModel,
+    new_ids: list[int],
+    methods: list[str],
+    sample: Sample,
+    seed: int,
+    *,
+    only_if_better: bool,
+) -> str | None:
+    """Returns the method that was kept. A base that knows the language may do better with none."""
+    torch.manual_seed(seed)
+    other = sample.other or written_by(model, new_ids, sample.vocabulary.start_id)
+    checks = sample.held_out_batches(sample.vocabulary), other[-_HARM_BATCHES:]
+    for name in methods:
+        (method, modules), draft = METHODS[name], Draft(model, new_ids)
+        target_before, other_before = map(draft.loss, checks) if only_if_better else (torch.inf, torch.inf)
+        draft.fit(method, sample, other[:-_HARM_BATCHES] if modules else other)
+        target_after, other_after = map(draft.loss, checks)
+        if target_after < target_before and (not modules or other_after < _MOST_HARM * other_before):
+            draft.commit(*modules)
+            return name
+        log.info("`%s` did not help on held-out text, and is left out.", name)
+        del draft
+    return None

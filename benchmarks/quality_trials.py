@@ -1,0 +1,124 @@
+"""One run of the quality benchmarks: SmolLM2-135M with 4,000 new tokens, trained and then scored.
+
+Figures are kept in the work folder, so a benchmark that is stopped goes on where it was, and several
+processes can share out the trials. Costs are CPU seconds, which a busy machine distorts least.
+"""
+
+import json
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import adapt
+from adapt.evaluation.likelihood import bits_and_bytes
+from adapt.evaluation.models import LoadedModel, Setting
+from adapt.hub import fetch_model
+from adapt.pipeline.folder import RunFolder, step_record
+from benchmarks.processes import alone
+
+BASE = "HuggingFaceTB/SmolLM2-135M"
+PLAIN = ("training.soft_targets=false",)
+METHODS = {
+    # A row of 64 of the base's tokens would hold three Kannada words.
+    "no extension": (*PLAIN, "tokenizer={method: keep}", "training.sequence_length=256"),
+    "transformers": (*PLAIN, "embeddings.init=transformers"),
+    "subword_mean": (*PLAIN, "embeddings.init=subword_mean"),
+    "calibrated": ("embeddings.init=calibrated",),
+    "defaults": (),
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    language: str
+    method: str
+    tokens: int
+    rate: float | None = None
+    """The backbone's. New rows get ten times as much, as they do by default."""
+    every: int = 8
+    """Every so many lines of FLORES are scored. With 0, none is."""
+
+    @property
+    def name(self):
+        return "-".join(map(str, vars(self).values())).replace(" ", "_")
+
+    @property
+    def overrides(self):
+        if not self.rate:
+            return (*METHODS[self.method], f"training.tokens={self.tokens or 1}")
+        rows = "" if self.method == "no extension" else f", embedding_lr: {10 * self.rate:g}"
+        stage = f"{{train: all, tokens: {self.tokens}, lr: {self.rate:g}{rows}}}"
+        return (*METHODS[self.method], f"training.stages=[{stage}]")
+
+
+@dataclass(frozen=True)
+class Bench:
+    corpora: Path
+    work: Path
+
+    def figures(self, trial):
+        return self._kept(trial.name, self._measure, trial)
+
+    def base(self, language, every):
+        return self._kept(
+            f"base-{language}-{every}", self.score, fetch_model(BASE, weights=True), language, every
+        )
+
+    def score(self, folder, language, every):
+        """Bits per byte, with each line read alone after the start token."""
+        lines = (self.corpora / f"eval/flores200_dev.{language}.txt").read_text("utf-8").splitlines()[::every]
+        pairs = bits_and_bytes(LoadedModel.load(folder, Setting.choose()), lines, 2048, language)
+        bits, size = map(sum, zip(*pairs, strict=True))
+        return bits / size
+
+    def _kept(self, name, measure, *arguments):
+        path = self.work / f"{name}.json"
+        if not path.exists():
+            self.work.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(alone(measure, *arguments)))
+        return json.loads(path.read_text())
+
+    def _measure(self, trial):
+        folder = RunFolder(self.work / trial.name)
+        if not folder.root.exists():
+            shutil.copytree(self._prepared(trial.language), folder.root)
+
+        def seconds_until(step):
+            started = time.process_time()
+            adapt.run(self._recipe(trial.language), *trial.overrides, f"output={folder.root}", until=step)
+            return time.process_time() - started
+
+        seconds_until("tokenizer")
+        figures = {"init_seconds": seconds_until("embeddings")}
+        figures["init"] = step_record(folder.initial)["summary"]["init"]
+        if trial.tokens:
+            figures["training_seconds"] = seconds_until("training")
+            steps = map(json.loads, folder.metrics.read_text().splitlines())
+            figures["held_out"] = [step for step in steps if "held_out/target_bits_per_byte" in step]
+            shutil.rmtree(folder.checkpoints)
+        if trial.every:
+            model = folder.model if trial.tokens else folder.initial
+            figures |= {name: self.score(model, name, trial.every) for name in (trial.language, "eng")}
+        if trial.method != "defaults":
+            shutil.rmtree(folder.root)
+        return figures
+
+    def _prepared(self, language):
+        folder = self.work / language
+        if not RunFolder(folder).tokenizer.exists():
+            adapt.run(self._recipe(language), f"output={folder}", until="tokenizer")
+        return folder
+
+    def _recipe(self, language):
+        path, corpora = self.work / f"{language}.yaml", self.corpora.resolve()
+        recipe = {
+            "name": language,
+            "language": language,
+            "model": {"base": BASE},
+            "data": {"target": f"{corpora}/{language}_*.txt.gz", "replay": f"{corpora}/eng_*.txt.gz"},
+            "tokenizer": {"new_tokens": 4000},
+        }
+        if not path.exists():
+            path.write_text(json.dumps(recipe))
+        return path
