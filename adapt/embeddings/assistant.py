@@ -7,10 +7,10 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 
 from adapt import tokenizer
-from adapt.embeddings.rows import replace_vocabulary
+from adapt.embeddings.rows import pieces_with_rows, replace_vocabulary
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json, write_text
-from adapt.modeling.storage import load_model
+from adapt.modeling.storage import listed_ids, load_model
 
 _DIFFERENCE = "difference.safetensors"
 _STOPS = "stop_ids.json"
@@ -48,7 +48,7 @@ def make_assistant(model: PreTrainedModel, folder: Path) -> None:
             parameter += difference[name]
     if stops := read_json(folder / _STOPS):
         model.generation_config.eos_token_id = list(
-            dict.fromkeys([*stops, *_listed(model.generation_config.eos_token_id)])
+            dict.fromkeys([*stops, *listed_ids(model.generation_config.eos_token_id)])
         )
 
 
@@ -62,7 +62,8 @@ def _write_difference(base: Path, instruct: Path, initial: Path, folder: Path) -
     for name, parameter in change.named_parameters():
         parameter -= original[name]
     # A new token's row moves as those of its pieces did.
-    replace_vocabulary(change, tokenizer.base_pieces(base, initial), tokenizer.load(base).size, seed=0)
+    pieces = pieces_with_rows(change, tokenizer.base_pieces(base, initial))
+    replace_vocabulary(change, pieces, tokenizer.load(base).size, seed=0)
     save_file({name: p.bfloat16() for name, p in change.named_parameters()}, folder / _DIFFERENCE)
 
 
@@ -70,8 +71,4 @@ def _stop_ids(instruct: Path) -> list[int]:
     declared = (instruct / "generation_config.json").exists() and GenerationConfig.from_pretrained(
         instruct
     ).eos_token_id
-    return [tokenizer.load(instruct).end_id, *_listed(declared or None)]
-
-
-def _listed(ids: int | list[int] | None) -> list[int]:
-    return [] if ids is None else ids if isinstance(ids, list) else [ids]
+    return [tokenizer.load(instruct).end_id, *listed_ids(declared or None)]

@@ -7,6 +7,7 @@ from adapt.console import log
 from adapt.embeddings.calibration import calibrate
 from adapt.embeddings.fitting import Draft, Method, Sample, written_by
 from adapt.embeddings.graft import GRAFTED_MODULE, check_graftable, graft, is_graftable
+from adapt.errors import AdaptError
 from adapt.tokenizer import TextTokenizer
 
 # With the modules that each one changes, beside the new rows.
@@ -14,7 +15,7 @@ METHODS: dict[str, tuple[Method, tuple[str, ...]]] = {
     "grafted": (graft, (GRAFTED_MODULE,)),
     "calibrated": (calibrate, ()),
 }
-# A graft drowns out what the base knows of the language, so the counts must be this far ahead of it.
+# A graft drowns out what a model knows of the language, so the counts must be this far ahead of it.
 _COUNTS_LEAD = 1.15
 _MOST_HARM = 1.02
 _HARM_BATCHES = 2
@@ -50,14 +51,22 @@ def fit_new_rows(
     torch.manual_seed(seed)
     other = sample.other or written_by(model, new_ids, sample.vocabulary.start_id)
     checks = sample.held_out_batches(sample.vocabulary), other[-_HARM_BATCHES:]
+    best_loss, other_before = map(Draft(model).loss, checks) if only_if_better else (torch.inf, torch.inf)
+    best = None
     for name in methods:
-        (method, modules), draft = METHODS[name], Draft(model, new_ids)
-        target_before, other_before = map(draft.loss, checks) if only_if_better else (torch.inf, torch.inf)
+        method, modules = METHODS[name]
+        draft = Draft(model, new_ids, modules)
         draft.fit(method, sample, other[:-_HARM_BATCHES] if modules else other)
-        target_after, other_after = map(draft.loss, checks)
-        if target_after < target_before and (not modules or other_after < _MOST_HARM * other_before):
-            draft.commit(*modules)
-            return name
-        log.info("`%s` did not help on held-out text, and is left out.", name)
+        target_loss, other_loss = map(draft.loss, checks)
+        if target_loss < best_loss and other_loss < _MOST_HARM * other_before:
+            best, best_loss = (name, draft.changes()), target_loss
+        elif only_if_better:
+            log.info("`%s` did not help on held-out text, and is left out.", name)
+        else:
+            raise AdaptError(f"`embeddings.init: {name}` gives this base no finite loss. Use `auto`.")
         del draft
-    return None
+        if best_loss < _COUNTS_LEAD * sample.counts_loss:
+            break  # Near enough to the counts: the next method would not get further.
+    if best:
+        best[1].apply(model)
+    return best and best[0]

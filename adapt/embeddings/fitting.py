@@ -18,8 +18,13 @@ from adapt.modeling.scoring import scoring_batches
 from adapt.tokenizer import TextTokenizer
 
 ROW_LENGTH = 32
+BATCH_ROWS = 8
+# Beside the weights, a graft holds up to two fp32 copies of the embedding matrix.
+_BYTES_PER_ENTRY = 8
 _WRITTEN_ROWS = 64
 _SCORING_LENGTH = 256
+# The counts give no chance at all to a token that the training text lacks.
+_UNSEEN_CHANCE = 1e-7
 
 Method = Callable[[PackedModel, Tensor, Ngrams, Sequence[Batch], Sequence[Batch], torch.autocast], None]
 """Changes a model, given its new ids, the counts, target text and other text."""
@@ -35,26 +40,30 @@ class Sample:
     """Replay text. With none, the model writes some."""
     held_out: Sequence[str]
     vocabulary: TextTokenizer
+    context: int | None
 
     def held_out_batches(self, vocabulary: TextTokenizer) -> list[Batch]:
-        return scoring_batches(vocabulary, self.held_out, _SCORING_LENGTH, _SCORING_LENGTH)
+        length = min(_SCORING_LENGTH, self.context or _SCORING_LENGTH)
+        return scoring_batches(vocabulary, self.held_out, length, _SCORING_LENGTH)
 
     @cached_property
     def counts_loss(self) -> float:
         """Of the held-out text, in nats."""
-        return -self.bigrams.chances(self.held_out_batches(self.vocabulary)).log().sum().item()
+        chances = self.bigrams.chances(self.held_out_batches(self.vocabulary))
+        return -chances.clamp(min=_UNSEEN_CHANCE).log().sum().item()
 
 
 class Draft:
-    """A copy of a model to score or to change. The model itself changes only on `commit`."""
+    """A copy of a model to score, or in which to change the new rows and the named modules."""
 
-    def __init__(self, model: PreTrainedModel, new_ids: Sequence[int] = ()) -> None:
-        self.model, self.new_ids, self.device = model, list(new_ids), default_device()
-        if 3 * model.num_parameters() > memory_available(self.device):
-            self.device = torch.device("cpu")
+    def __init__(
+        self, model: PreTrainedModel, new_ids: Sequence[int] = (), modules: Sequence[str] = ()
+    ) -> None:
+        self.new_ids, self.modules, self.device = list(new_ids), modules, _device_for(model)
         self.precision = choose_precision("auto", self.device)
         self.packed = PackedModel(copy.deepcopy(model), new_ids)
-        cast_weights(self.packed.parameters(), self.precision)
+        exact = {p for name in modules for p in self.packed.body.get_submodule(name).float().parameters()}
+        cast_weights((p for p in self.packed.parameters() if p not in exact), self.precision)
         self.packed.requires_grad_(False).to(self.device)
         choose_attention(self.packed.body, self.device, self.precision, _SCORING_LENGTH)
 
@@ -68,15 +77,33 @@ class Draft:
         new_ids, bigrams = torch.tensor(self.new_ids, device=self.device), sample.bigrams.to(self.device)
         method(self.packed, new_ids, bigrams, sample.target, other, autocast(self.device, self.precision))
 
-    @torch.no_grad()
-    def commit(self, *modules: str) -> None:
-        """Hand over the new rows and the named modules. The rest has been rounded, and stays behind."""
+    def changes(self) -> "Changes":
+        """The rest of the copy has been rounded, and stays behind."""
         fitted = self.packed.cpu().restore()
-        for matrix, fit in zip(token_matrices(self.model), token_matrices(fitted), strict=True):
-            matrix[self.new_ids] = fit[self.new_ids].to(matrix.dtype)
-        for name in modules:
-            state = fitted.base_model.get_submodule(name).state_dict()
-            self.model.base_model.get_submodule(name).load_state_dict(state)
+        rows = [matrix.detach()[self.new_ids] for matrix in token_matrices(fitted)]
+        states = {name: fitted.base_model.get_submodule(name).state_dict() for name in self.modules}
+        return Changes(self.new_ids, rows, states)
+
+
+@dataclass(frozen=True)
+class Changes:
+    new_ids: list[int]
+    rows: list[Tensor]
+    modules: dict[str, dict[str, Tensor]]
+
+    @torch.no_grad()
+    def apply(self, model: PreTrainedModel) -> None:
+        for matrix, rows in zip(token_matrices(model), self.rows, strict=True):
+            matrix[self.new_ids] = rows.to(matrix.dtype)
+        for name, state in self.modules.items():
+            model.base_model.get_submodule(name).load_state_dict(state)
+
+
+def _device_for(model: PreTrainedModel) -> torch.device:
+    """Apple's GPUs lack some of the algebra."""
+    device = default_device()
+    needed = 3 * model.num_parameters() + _BYTES_PER_ENTRY * model.get_input_embeddings().weight.numel()
+    return device if device.type == "cuda" and needed < memory_available(device) else torch.device("cpu")
 
 
 def written_by(model: PreTrainedModel, new_ids: list[int], start_id: int) -> list[Batch]:
@@ -94,5 +121,5 @@ def written_by(model: PreTrainedModel, new_ids: list[int], start_id: int) -> lis
             suppress_tokens=new_ids,
             pad_token_id=start_id,
         )
-    positions = torch.arange(ROW_LENGTH).repeat(8, 1)
-    return [Batch(rows[:, :-1], positions, rows[:, 1:]) for rows in ids.split(8)]
+    positions = torch.arange(ROW_LENGTH).repeat(BATCH_ROWS, 1)
+    return [Batch(rows[:, :-1], positions, rows[:, 1:]) for rows in ids.split(BATCH_ROWS)]

@@ -1,6 +1,7 @@
 """Writes the `initial` folder, from a base model or from random weights."""
 
 import difflib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,19 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTr
 
 from adapt import tokenizer
 from adapt.console import log
-from adapt.embeddings.choosing import choose_methods, fit_new_rows
+from adapt.embeddings.choosing import METHODS, choose_methods, fit_new_rows
 from adapt.embeddings.fitting import Sample
-from adapt.embeddings.rows import Pieces, flatten_new_rows, new_token_ids, replace_vocabulary
+from adapt.embeddings.rows import (
+    Pieces,
+    flatten_new_rows,
+    new_token_ids,
+    pieces_with_rows,
+    replace_vocabulary,
+)
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.modeling.conformance import check_conformance
-from adapt.modeling.storage import context_length, load_model, save_model
+from adapt.modeling.storage import context_length, listed_ids, load_model, save_model
 
 _NEW_IDS = "new_token_ids.json"
 _SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -28,25 +35,24 @@ def adapt_base(
     seed: int,
     folder: Path,
     init: str = "subword_mean",
-    sample: Sample | None = None,
+    sample_for: Callable[[int | None], Sample] | None = None,
     *,
     short_run: bool = False,
 ) -> Json:
-    """Initialisers that fit the rows need a sample. `auto` grafts only for a short run."""
+    """To fit the rows takes a sample, for the base's context length. `auto` grafts only for a short run."""
     model, base_vocabulary = load_model(base), tokenizer.load(base)
-    rows = len(model.get_input_embeddings().weight)
-    # A few bases declare tokens that they have no row for.
-    spellings = tokenizer.base_pieces(base, tokenizer_folder)
-    pieces = [[piece for piece in spelling if piece < rows] for spelling in spellings]
+    pieces = pieces_with_rows(model, tokenizer.base_pieces(base, tokenizer_folder))
     new_ids = new_token_ids(pieces)
-    methods = choose_methods(init, model, base_vocabulary, sample, short_run) if new_ids and sample else []
+    fits = new_ids and init in ("auto", *METHODS)
+    sample = sample_for(context_length(model.config)) if fits and sample_for else None
+    methods = choose_methods(init, model, base_vocabulary, sample, short_run) if sample else []
     replace_vocabulary(model, pieces, base_vocabulary.size, seed)
     _carry_special_ids(model, pieces, tokenizer.load(tokenizer_folder).special_ids)
     used = "subword_mean"
     if new_ids and init == "transformers":
         flatten_new_rows(model, new_ids, base_vocabulary.size, seed)
         used = init
-    elif sample and methods:
+    elif sample:
         used = fit_new_rows(model, new_ids, methods, sample, seed, only_if_better=init == "auto") or used
     log.info("%d new rows start from `%s`.", len(new_ids), used)
     return {"init": used, **_save(model, new_ids, tokenizer_folder, folder)}
@@ -91,18 +97,15 @@ def _carry_special_ids(model: PreTrainedModel, pieces: Pieces, special_ids: dict
     }
     for config in (model.config, model.generation_config):
         for key in _SPECIAL_IDS:
-            old = getattr(config, key, None)
-            ids = [moved[token] for token in (old if isinstance(old, list) else [old]) if token in moved]
+            ids = [moved[token] for token in listed_ids(getattr(config, key, None)) if token in moved]
             setattr(config, key, ids if len(ids) > 1 else ids[0] if ids else special_ids.get(key))
 
 
 def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, folder: Path) -> Json:
-    size, rows = tokenizer.load(tokenizer_folder).size, len(model.get_input_embeddings().weight)
-    if rows > size:
-        # A padding row's id does not decode.
-        model.generation_config.suppress_tokens = list(range(size, rows))
-    elif model.generation_config.suppress_tokens:
-        model.generation_config.suppress_tokens = None
+    backend, rows = tokenizer.load(tokenizer_folder).backend, len(model.get_input_embeddings().weight)
+    # The id of a padding row, or of a gap in the vocabulary, does not decode.
+    unused = [token for token in range(rows) if backend.id_to_token(token) is None]
+    model.generation_config.suppress_tokens = unused or None
     save_model(model, tokenizer_folder, folder)
     write_json(folder / _NEW_IDS, new_ids)
     sizes = {"new_rows": len(new_ids), "rows": rows, "parameters": model.num_parameters()}

@@ -13,6 +13,12 @@ Pieces = Sequence[Sequence[int]]
 _TIE_BREAKING_NOISE = 0.05
 
 
+def pieces_with_rows(model: PreTrainedModel, pieces: Pieces) -> Pieces:
+    """A few bases declare tokens that they have no row for."""
+    rows = len(model.get_input_embeddings().weight)
+    return [[piece for piece in spelling if piece < rows] for spelling in pieces]
+
+
 def new_token_ids(pieces: Pieces) -> list[int]:
     """The tokens that are not simply one of the base's."""
     return [token for token, spelling in enumerate(pieces) if len(spelling) != 1]

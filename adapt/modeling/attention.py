@@ -44,11 +44,12 @@ def _blockwise_attention(
     query, outputs = query * (scaling or width**-0.5), []
     for first in range(0, length, BLOCK):
         end = min(first + BLOCK, length)
+        seen = key.shape[2] - length + end  # Cached keys stand before the queries' own.
         # Heads that share their keys are stacked, so that no key is copied.
         stacked = (rows, key.shape[1], -1)
-        scores = query[:, :, first:end].reshape(*stacked, width) @ key[:, :, :end].mT
-        scores = scores.view(rows, heads, -1, end) + mask[:, :, first:end, :end].to(scores.dtype)
-        output = scores.softmax(-1).view(*stacked, end) @ value[:, :, :end]
+        scores = query[:, :, first:end].reshape(*stacked, width) @ key[:, :, :seen].mT
+        scores = scores.view(rows, heads, -1, seen) + mask[:, :, first:end, :seen].to(scores.dtype)
+        output = scores.softmax(-1).view(*stacked, seen) @ value[:, :, :seen]
         outputs.append(output.view(rows, heads, end - first, -1).transpose(1, 2))
     return torch.cat(outputs, dim=1), None
 

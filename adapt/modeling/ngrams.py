@@ -34,7 +34,7 @@ class _Level(nn.Module):
         self.register_buffer("totals", nn.functional.pad(counts.cumsum(0), (1, 0)), persistent=False)
 
     def followers(self, contexts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The place of a context, a token seen after it, and its chance; and what each context leaves over."""
+        """A context's place, a token seen after it, and its chance; and what each context leaves over."""
         first, kinds, totals, leftover = self._find(contexts)
         places = torch.repeat_interleave(kinds)
         at = (first + kinds - kinds.cumsum(0))[places] + torch.arange(len(places), device=places.device)

@@ -45,6 +45,11 @@ def context_length(config: PreTrainedConfig) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
+def listed_ids(declared: int | list[int] | None) -> list[int]:
+    """A config may name no stop token, one, or several."""
+    return [] if declared is None else declared if isinstance(declared, list) else [declared]
+
+
 def save_model(model: PreTrainedModel, tokenizer_folder: Path, folder: Path) -> None:
     model.save_pretrained(folder)
     _spell_out_rope(folder / "config.json")

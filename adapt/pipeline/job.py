@@ -5,7 +5,7 @@ from accelerate import Accelerator
 from adapt import corpus, tokenizer
 from adapt.console import log
 from adapt.embeddings.calibration import ROUNDS
-from adapt.embeddings.fitting import ROW_LENGTH, Sample
+from adapt.embeddings.fitting import BATCH_ROWS, ROW_LENGTH, Sample
 from adapt.modeling.hardware import device_name
 from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import Batch
@@ -20,8 +20,10 @@ from adapt.training.plan import Plan
 from adapt.training.store import Stream, open_store
 from adapt.training.weights import Lineage
 
-# Held-out text of this many steps' worth is scored at each checkpoint.
+# Held-out text of this many steps' worth is scored each time that training is watched.
 _WATCHED_STEPS = 2
+_OTHER_BATCHES = 8
+_JUDGED_TOKENS = 512
 
 
 def training_job(recipe: Recipe, folder: RunFolder) -> Job:
@@ -48,7 +50,7 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
     return Job(recipe.training, mixture, conversations, lineage, folder.metrics, held_out)
 
 
-def fitting_sample(folder: RunFolder, seed: int) -> Sample:
+def fitting_sample(folder: RunFolder, seed: int, context: int | None) -> Sample:
     streams, vocabulary = open_store(folder.tokens), tokenizer.load(folder.tokenizer)
     ends = vocabulary.start_id, vocabulary.end_id
     target, replay = ([stream for stream in streams if stream.role == role] for role in ("target", "replay"))
@@ -56,11 +58,13 @@ def fitting_sample(folder: RunFolder, seed: int) -> Sample:
     def batches(sources: list[Stream], count: int) -> list[Batch]:
         # Another seed than training's, which would otherwise begin with the same text.
         mixture = Mixture(sources, mixture_shares(sources, {}, 0.5), ROW_LENGTH, *ends, seed ^ 1)
-        return [mixture.batch(range(8 * number, 8 * number + 8)) for number in range(count if sources else 0)]
+        firsts = range(0, count * BATCH_ROWS if sources else 0, BATCH_ROWS)
+        return [mixture.batch(range(first, first + BATCH_ROWS)) for first in firsts]
 
     bigrams = Ngrams.count([stream.tokens for stream in target], vocabulary.size, *ends, order=2)
+    held_out = _held_out(folder, target[0], _JUDGED_TOKENS)
     return Sample(
-        bigrams, batches(target, ROUNDS), batches(replay, 8), _held_out(folder, target[0], 512), vocabulary
+        bigrams, batches(target, ROUNDS), batches(replay, _OTHER_BATCHES), held_out, vocabulary, context
     )
 
 

@@ -42,14 +42,12 @@ def write_tokenizer(recipe: Recipe, base: Path | None, folder: RunFolder, draft:
 
 def write_initial(recipe: Recipe, base: Path | None, folder: RunFolder, short_run: bool, draft: Path) -> Json:
     from adapt import embeddings
-    from adapt.embeddings.choosing import METHODS
     from adapt.pipeline.job import fitting_sample
 
     if base:
-        init = recipe.embeddings.init
-        sample = fitting_sample(folder, recipe.seed) if init in ("auto", *METHODS) else None
+        sample = partial(fitting_sample, folder, recipe.seed)
         summary = embeddings.adapt_base(
-            base, folder.tokenizer, recipe.seed, draft, init, sample, short_run=short_run
+            base, folder.tokenizer, recipe.seed, draft, recipe.embeddings.init, sample, short_run=short_run
         )
     else:
         assert recipe.model and recipe.model.scratch

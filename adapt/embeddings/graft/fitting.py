@@ -8,13 +8,15 @@ from torch.nn import functional
 
 from adapt.console import progress
 from adapt.embeddings.graft.head import Rivals
+from adapt.embeddings.graft.neurons import wire_neurons
 from adapt.embeddings.graft.recording import Recording, record
 from adapt.embeddings.graft.shortcut import Shortcut
 from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import Batch, PackedModel
 
+_WIRING_BATCHES = 2
 _ROUNDS = 14
-_LEAST_STEPS = 10
+_LEAST_STEPS = 30
 _PASSES = 30
 _AFTER_NEW, _AFTER_OLD, _ANCHORS = 256, 48, 64
 _TOKEN_RATE, _SHARED_RATE = 0.04, 0.02
@@ -38,26 +40,35 @@ def graft(
     steps = max(_LEAST_STEPS, _PASSES * len(new_ids) // (_AFTER_NEW * _ROUNDS))
     done = torch.arange(_ROUNDS * steps)
     rate_shares = torch.minimum((done + 1) / _WARMUP_STEPS, 2 * (1 - done / len(done))).clamp(max=1)
-    recorded = Recording.join([record(packed, batch, forward) for batch in other])
+    in_other = Recording.join([record(packed, batch, forward) for batch in other])
     with new_ids.device, torch.enable_grad():
-        fit = _Fit(packed, new_ids, bigrams, recorded, forward)
+        shortcut = Shortcut(packed, new_ids, bigrams, in_other)
+        shortcut.install_rows(packed)
+        recorded = Recording.join([record(packed, batch, forward) for batch in target[-_WIRING_BATCHES:]])
+        shortcut.neurons = wire_neurons(packed, shortcut.directions, in_other, recorded)
+        fit = _Fit(packed, shortcut, new_ids, bigrams, in_other, forward)
         for number in progress(range(_ROUNDS), desc="Grafting"):
-            fit.shortcut.install(packed, recorded)
+            shortcut.install(packed, recorded)
             recorded = record(packed, target[number], forward)
             fit.take_in(recorded)
             for share in rate_shares.split(steps)[number].tolist():
                 fit.step(share)
-        fit.shortcut.install(packed, recorded)
+        shortcut.install(packed, recorded)
 
 
 class _Fit:
     """After an old token, such as a comma, the neurons are silent: there the recorded states are used."""
 
     def __init__(
-        self, packed: PackedModel, new_ids: Tensor, bigrams: Ngrams, other: Recording, forward: torch.autocast
+        self,
+        packed: PackedModel,
+        shortcut: Shortcut,
+        new_ids: Tensor,
+        bigrams: Ngrams,
+        other: Recording,
+        forward: torch.autocast,
     ) -> None:
-        self.packed, self.new_ids, self.forward = packed, new_ids, forward
-        self.shortcut = shortcut = Shortcut(packed, new_ids, bigrams, other)
+        self.packed, self.shortcut, self.new_ids, self.forward = packed, shortcut, new_ids, forward
         self.rivals, self.anchors = Rivals(packed, bigrams), other.hidden
         with forward:
             self.anchor_levels = self.rivals.level(other.hidden)

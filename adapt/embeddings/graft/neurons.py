@@ -66,11 +66,13 @@ class Neurons:
 
 
 @torch.no_grad()
-def wire_neurons(packed: PackedModel, directions: Directions, new_rows: Tensor, other: Recording) -> Neurons:
+def wire_neurons(packed: PackedModel, directions: Directions, other: Recording, target: Recording) -> Neurons:
     """One for the marker, and one for each direction of the code. They do not write yet."""
-    layer, old_rows = packed.body.layers[0], packed.input_rows.old.float()
-    mlp, norm = layer.mlp.float(), layer.post_attention_layernorm
-    old, new = (norm(rows + other.draw(len(rows)).attended) for rows in (old_rows, new_rows))
+    layer = packed.body.layers[0]
+    mlp, norm = layer.mlp, layer.post_attention_layernorm
+    # A gate must go by the token alone, whichever language comes before it.
+    contexts = torch.cat([text.draw(_SAMPLED_TOKENS).attended for text in (other, target)])
+    old, new = (_entering(rows, contexts, norm) for rows in packed.input_rows.blocks)
     sampled = old[:: max(1, len(old) // _SAMPLED_TOKENS)]
     activations = _SAMPLED_WEIGHT * mlp.act_fn(mlp.gate_proj(sampled)) * mlp.up_proj(sampled)
     places = _free(
@@ -87,6 +89,14 @@ def wire_neurons(packed: PackedModel, directions: Directions, new_rows: Tensor, 
     return Neurons(places, gate, up, norm)
 
 
+def _entering(rows: Tensor, contexts: Tensor, norm: nn.Module) -> Tensor:
+    """What the neurons read for each row, in a context drawn for it. In parts, as a vocabulary is large."""
+    states = contexts[torch.randint(len(contexts), (len(rows),))].add_(rows)
+    for part in states.split(_SAMPLED_TOKENS):
+        part.copy_(norm(part))
+    return states
+
+
 def _free(down: Tensor, activations: Tensor, count: int) -> Tensor:
     """Silence the neurons that the others can best stand in for, and make them (Hassibi and Stork, 1992)."""
     moments = activations.T @ activations
@@ -101,7 +111,7 @@ def _free(down: Tensor, activations: Tensor, count: int) -> Tensor:
 def _separator(old: Tensor, new: Tensor) -> Tensor:
     """Least squares, with ever more weight on the old tokens that come near to opening the gate."""
     moments = old.T @ old / len(old) + new.T @ new / len(new)
-    moments.diagonal().add_(1e-4 * old.square().mean())
+    moments.diagonal().add_(1e-4 * old.norm().square() / old.numel())
     wanted = new.mean(0) - old.mean(0)
     for _ in range(_GATE_ROUNDS):
         gate = _GATE_LEVEL * torch.linalg.solve(moments, wanted)

@@ -7,7 +7,7 @@ what it does in training, and the whole vocabulary can be gone through dozens of
 import torch
 from torch import Tensor, nn
 
-from adapt.embeddings.graft.neurons import Directions, wire_neurons
+from adapt.embeddings.graft.neurons import Directions, Neurons
 from adapt.embeddings.graft.recording import Recording
 from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import PackedModel
@@ -29,13 +29,15 @@ class Shortcut(nn.Module):
     A tied row is the sum of the two. Tokens are numbered here by their place among the new ones.
     """
 
+    neurons: Neurons
+
     def __init__(self, packed: PackedModel, new_ids: Tensor, bigrams: Ngrams, other: Recording) -> None:
         super().__init__()
         self.final_norm, self.tied = packed.body.norm, packed.output_rows is None
         self.frequency, old = bigrams.frequency[new_ids] + 1e-7, packed.input_rows.old.float()
         self.directions = directions = Directions.quietest(old, other.attended, other.hidden)
         self.whitened = _whitening(other.hidden, directions.rest)
-        size = (old - old.mean(0)).norm(dim=1).mean()
+        size = torch.cdist(old, old.mean(0, keepdim=True)).mean()
         self.code_size, self.loudness = _CODE_SIZE * size, _LOUDNESS * other.residual.norm(dim=1).median()
 
         # What the tokens' pieces have in common tells the layers which script this is.
@@ -51,7 +53,6 @@ class Shortcut(nn.Module):
         self.factors = nn.Parameter(nn.functional.pad(factors, (0, _SPARE_FACTORS)))
         self.readout = nn.Parameter(torch.cat([voice, torch.randn(_SPARE_FACTORS, spread)]))
         self.common = nn.Parameter(torch.zeros(spread))
-        self.neurons = wire_neurons(packed, directions, self._input_rows(slice(None)).detach(), other)
 
     def draw_tokens(self, count: int) -> tuple[Tensor, Tensor]:
         """With weights that sum to 1. Rare tokens come up more than in the corpus, and count for less."""
@@ -74,9 +75,12 @@ class Shortcut(nn.Module):
     @torch.no_grad()
     def install(self, packed: PackedModel, recorded: Recording) -> None:
         (tokens, _), attended = self.draw_tokens(_LOUDNESS_SAMPLE), recorded.draw(_LOUDNESS_SAMPLE).attended
-        packed.body.layers[0].mlp.down_proj.weight[:, self.neurons.places] = self._writing(tokens, attended)[
-            1
-        ].T
+        _, weights = self._writing(tokens, attended)
+        packed.body.layers[0].mlp.down_proj.weight[:, self.neurons.places] = weights.T
+        self.install_rows(packed)
+
+    @torch.no_grad()
+    def install_rows(self, packed: PackedModel) -> None:
         packed.input_rows.blocks[-1].data = self._input_rows(slice(None))
         packed.matrices[-1].blocks[-1].data = self._output_factors(slice(None)) @ self._output_basis()
 
@@ -106,7 +110,9 @@ class Shortcut(nn.Module):
 def _whitening(hidden: Tensor, directions: Tensor) -> Tensor:
     """Steps along its rows move the logits about equally, so the quiet directions get the most use."""
     variances, axes = torch.linalg.eigh(directions @ hidden.T @ hidden @ directions.T / len(hidden))
-    return (variances + variances.median()).rsqrt()[:, None] * axes.T @ directions
+    # A wide model has more directions than there are states. The rest have no variance, bar rounding.
+    floor = variances[-len(hidden) :].median()
+    return (variances.clamp(min=0) + floor).rsqrt()[:, None] * axes.T @ directions
 
 
 def _spectral_start(bigrams: Ngrams, new_ids: Tensor, frequency: Tensor, rank: int) -> tuple[Tensor, Tensor]:
