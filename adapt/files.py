@@ -1,5 +1,6 @@
 """Writes that a crash leaves either whole or absent, and digests of content."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -75,8 +76,5 @@ def read_json(path: Path) -> Any:
 
 
 def file_digest(path: Path) -> str:
-    digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Conversations, from rows of messages or of an instruction and its response."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -39,7 +40,8 @@ def conversations_of(reading: Reading) -> Iterator[Conversation]:
 
 def _good_rows(reading: Reading) -> Iterator[Conversation]:
     column = reading.source.column
-    names = ["system", *([column] if column else [*_MESSAGES, *_PROMPTS, *_CONTEXTS, *_RESPONSES])]
+    usual = [*_MESSAGES, *_PROMPTS, *_CONTEXTS, *_RESPONSES, "history"]
+    names = ["system", *([column] if column else usual)]
     for name, _, rows in reading.parts(names):
         for unit, number, row in rows:
             place = f"{name}, {unit} {number}"
@@ -75,7 +77,12 @@ def _conversation(record: Record, column: str | None) -> Conversation:
 
 
 def _first_filled(record: Record, names: tuple[str, ...]) -> str | None:
-    return next((name for name in names if record.get(name) is not None and str(record[name]).strip()), None)
+    return next((name for name in names if not _is_empty(record.get(name))), None)
+
+
+def _is_empty(value: object) -> bool:
+    """pandas writes an empty cell as NaN."""
+    return value in (None, []) or not str(value).strip() or (isinstance(value, float) and math.isnan(value))
 
 
 def _exchange(record: Record) -> list[object]:
@@ -89,8 +96,26 @@ def _exchange(record: Record) -> list[object]:
     if isinstance(asked, list) and isinstance(answered, list):
         return [*asked, *answered]
     if isinstance(asked, str) and (context := _first_filled(record, _CONTEXTS)) not in (None, prompt):
-        asked = f"{asked.strip()}\n\n{record[str(context)]}"
-    return [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
+        given = record[str(context)]
+        passages = given if isinstance(given, list) else [given]
+        if any(isinstance(passage, dict | list) for passage in passages):
+            raise _BadRow(f"`{context}` is neither text nor a list of texts")
+        asked = "\n\n".join([asked.strip(), *(str(part) for part in passages if not _is_empty(part))])
+    exchanges = [*_history(record), (asked, answered)]
+    roles = ("user", "assistant")
+    return [
+        {"role": role, "content": text} for pair in exchanges for role, text in zip(roles, pair, strict=True)
+    ]
+
+
+def _history(record: Record) -> list[list[object]]:
+    """Earlier exchanges, as Alpaca's format gives them."""
+    if not _first_filled(record, ("history",)):
+        return []
+    pairs = parse_line(text) if isinstance(text := record["history"], str) else record["history"]
+    if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):
+        raise _BadRow("`history` is not a list of [prompt, response] pairs")
+    return pairs
 
 
 def _turn(message: object) -> dict[str, str]:
@@ -102,6 +127,6 @@ def _turn(message: object) -> dict[str, str]:
         raise _BadRow(f"the role {role!r:.40} is not system, user or assistant")
     # A spreadsheet's export writes the answer 42 as a number.
     text = str(content).strip(" \t\r\n") if type(content) in (str, int, float) else ""
-    if not text or _HALF_A_CHARACTER.search(text):
+    if not text or _is_empty(content) or _HALF_A_CHARACTER.search(text):
         raise _BadRow(f"the {role} turn holds no valid text")
     return {"role": _ROLES[str(role).lower()], "content": text}

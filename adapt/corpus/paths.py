@@ -36,7 +36,7 @@ _FORMATS_TAKING: dict[str, set[Format]] = {
     "quoting": {"csv", "tsv"},
     "batch_size": {"sqlite"},
 }
-_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+_SQLITE_SIDE_FILES = ("wal", "shm", "journal")
 _WINDOWS_SIDE_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini")
 _ABOUT_THE_TEXT = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 
@@ -86,7 +86,7 @@ def _matches(path: Path) -> tuple[Path, list[Path]]:
     names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 - Path.glob takes hidden files
     if not names:
         raise AdaptError(f"No file matches {path}. Check the pattern.")
-    return root, sorted(root / name for name in names if not _is_side_file(Path(name).name))
+    return root, sorted(root / name for name in names if not _is_side_file(root / name))
 
 
 def _in_any_case(text: str) -> str:
@@ -108,7 +108,7 @@ def _files_at(path: Path, source: Source) -> list[Path]:
             path / "state.json", lambda saved: [shard["filename"] for shard in saved["_data_files"]]
         )
         return [path / name for name in names]
-    children = (child for child in sorted(path.iterdir()) if not _is_clutter(child.name))
+    children = (child for child in sorted(path.iterdir()) if not _is_clutter(child))
     return [file for child in children for file in _files_at(child, source)]
 
 
@@ -123,12 +123,15 @@ def _listed(path: Path, names_in: Callable[[Any], object]) -> list[str]:
     return names
 
 
-def _is_clutter(name: str) -> bool:
-    return name.startswith((".", "~$", "__MACOSX")) or _is_side_file(name)
+def _is_clutter(path: Path) -> bool:
+    return path.name.startswith((".", "__MACOSX")) or _is_side_file(path)
 
 
-def _is_side_file(name: str) -> bool:
-    return name.endswith(_SQLITE_SIDE_FILES) or name.lower() in _WINDOWS_SIDE_FILES
+def _is_side_file(path: Path) -> bool:
+    """What Office, Windows and SQLite leave beside a user's files."""
+    database, _, kind = path.name.rpartition("-")
+    of_sqlite = kind in _SQLITE_SIDE_FILES and path.is_file() and (path.parent / database).is_file()
+    return of_sqlite or path.name.startswith("~$") or path.name.lower() in _WINDOWS_SIDE_FILES
 
 
 def _suffix(path: Path) -> str:

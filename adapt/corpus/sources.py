@@ -1,5 +1,6 @@
 """A source's documents, whatever holds them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -30,7 +31,9 @@ class Reading:
     empty_rows: int = 0
     bad_rows: int = 0
     bad_row_examples: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    remarks: dict[str, str] = field(default_factory=dict)
+    """Each as it was first said, with its place."""
+    repeats: Counter[str] = field(default_factory=Counter)
 
     @property
     def name(self) -> str:
@@ -41,10 +44,14 @@ class Reading:
 
     @property
     def warnings(self) -> list[str]:
+        remarks = [
+            f"{first} So it is in {self.repeats[message]:,} more places." if self.repeats[message] else first
+            for message, first in self.remarks.items()
+        ]
         if not self.bad_rows:
-            return self.remarks
+            return remarks
         skipped = f"{self.name}: bad rows skipped: {self.bad_rows:,}. The first: {self.bad_row_examples[0]}."
-        return [*self.remarks, skipped]
+        return [*remarks, skipped]
 
     def warn(self) -> None:
         for warning in self.warnings:
@@ -102,7 +109,7 @@ class Reading:
 
     def skip(self, place: str, value: object) -> None:
         if isinstance(value, Remark):
-            self._remark(f"{place}: {value.message}.")
+            self._remark(f"{value.message}.", f"{place}: ")
         elif value is None or isinstance(value, str):
             self.empty_rows += 1
         else:
@@ -111,9 +118,11 @@ class Reading:
                 reason = value.reason if isinstance(value, Fault) else f"{value!r:.40} is not text"
                 self.bad_row_examples.append(f"{place}: {reason}")
 
-    def _remark(self, message: str) -> None:
-        if len(self.remarks) < _EXAMPLES:
-            self.remarks.append(message)
+    def _remark(self, message: str, place: str = "") -> None:
+        if message in self.remarks:
+            self.repeats[message] += 1
+        elif len(self.remarks) < _EXAMPLES:
+            self.remarks[message] = place + message
 
 
 def _limited(documents: Iterator[bytes], limit: int) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adapt.corpus.characters import script_shares
+from adapt.recipe.values import UNDETERMINED
 
 _EXCERPT_BYTES = 400
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -35,7 +36,7 @@ def usual_scripts(languages: Sequence[str]) -> set[str]:
     for code in languages:
         # Not `Language.maximize`, which takes an unknown language for English.
         likely = LIKELY_SUBTAGS.get(Language.get(code).prefer_macrolanguage().language or code)
-        if likely is None:
+        if likely is None or code == UNDETERMINED:
             return set()
         script = likely.split("-")[1]
         scripts |= _COMPOSITE_SCRIPTS.get(script, {script})

@@ -9,9 +9,9 @@ from langcodes import Language
 from adapt.errors import AdaptError
 from adapt.files import write_json
 from adapt.recipe.json_schema import recipe_schema
+from adapt.recipe.values import UNDETERMINED
 
 SCHEMA_FILE = "adapt.schema.json"
-UNDETERMINED = "und"
 _RECIPE = """\
 # yaml-language-server: $schema={schema}
 name: {name}

@@ -124,7 +124,7 @@ def _spelling_warnings(sample: Json, result: TextTokenizer) -> list[str]:
         return []
     return [
         f"{sample['mixed_spellings']:,} words occur in several canonically equal spellings, each of which "
-        "costs tokens of its own. Normalising the corpus to NFC would unite them."
+        "costs tokens of its own. NFC would unite them: in a recipe, `data.normalize: nfc`."
     ]
 
 

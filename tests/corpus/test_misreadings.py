@@ -7,6 +7,7 @@ import pytest
 from adapt import AdaptError
 from adapt.corpus.overlap import EvalText
 from adapt.corpus.sources import read_documents
+from adapt.corpus.suspects import usual_scripts
 from adapt.recipe.data import Data, Source
 
 
@@ -128,3 +129,39 @@ def test_a_broken_saved_dataset_is_named(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     with pytest.raises(AdaptError, match=f"{name} is not as"):
         list(read_documents(Source(path=tmp_path)))
+
+
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_a_journal_is_left_out_only_beside_its_database(tmp_path, pattern):
+    (tmp_path / "medical-journal").mkdir()
+    for name in ("medical", "medical-journal/a.txt", "b.txt", "b.txt-journal", "~$b.txt"):
+        (tmp_path / name).write_text(name)
+    found = read_documents(Source(path=tmp_path / pattern, format="text"))
+    assert sorted(found) == ["b.txt", "medical", "medical-journal/a.txt"]
+
+
+def test_lines_of_json_cells_are_not_one_list(read):
+    with pytest.raises(AdaptError, match="most rows are bad"):
+        read("a.jsonl", '["id1", "Rain."]\n["id2", "Sun."]\n')
+
+
+def test_a_list_beside_the_text_is_named(read, caplog):
+    assert read("a.json", '{"text": "Title", "paragraphs": ["Rain.", "Sun."]}') == ["Title"]
+    assert "['paragraphs'], set the source's `table`" in caplog.text
+
+
+@pytest.mark.parametrize("header", ["id,text,url", '"id";"Text"'])
+def test_a_table_named_as_text_is_refused(read, header):
+    with pytest.raises(AdaptError, match="`format: csv`"):
+        read("a.txt", f"{header}\n1,Rain.,x\n")
+    assert read("a.txt", "Rain, text, sun\n") == ["Rain, text, sun"]
+
+
+def test_a_remark_is_made_once_with_its_count(read, caplog):
+    assert len(read("a.csv", "id,text,\n" + "1,Rain, then sun.\n" * 50)) == 50
+    (warning,) = caplog.messages
+    assert "line 2" in warning and "49 more places" in warning
+
+
+def test_an_unnamed_language_has_no_usual_script():
+    assert usual_scripts(["und"]) == set() != usual_scripts(["kan"])

@@ -89,6 +89,7 @@ def test_conversations_are_read_from_any_table(tmp_path, suffix, record):
         {"prompt": EXCHANGE[:1], "completion": EXCHANGE[1:]},
         {"instruction": EXCHANGE[0]["content"], "input": "", "response": "Water.", "system": None},
         {"input": EXCHANGE[0]["content"], "output": "Water."},
+        {"instruction": "ನೀರು ಎಂದರೇನು?", "context": ["In English."], "output": "Water.", "history": []},
         {
             "conversations": [
                 {"from": "human", "value": EXCHANGE[0]["content"]},
@@ -99,6 +100,21 @@ def test_conversations_are_read_from_any_table(tmp_path, suffix, record):
 )
 def test_the_common_layouts_give_the_same_conversation(tmp_path, record):
     assert conversations(save(tmp_path / "a.json", json.dumps(record))) == [EXCHANGE]
+
+
+def test_an_empty_cell_from_pandas_is_not_the_word_nan(tmp_path):
+    empty = dict.fromkeys(("system", "input", "history"), float("nan"))
+    rows = [
+        {"instruction": EXCHANGE[0]["content"], "output": answer, **empty}
+        for answer in ("Water.", empty["input"])
+    ]
+    assert conversations(save(tmp_path / "a.jsonl", list(map(json.dumps, rows)))) == [EXCHANGE]
+
+
+def test_earlier_exchanges_come_first(tmp_path):
+    asked = EXCHANGE[0]["content"]
+    record = {"instruction": asked, "output": "Water.", "history": [[asked, "Water."]]}
+    assert conversations(save(tmp_path / "a.json", json.dumps(record))) == [EXCHANGE * 2]
 
 
 def test_column_names_the_messages_and_limit_keeps_conversations_whole(tmp_path):

@@ -258,8 +258,8 @@
 
 - name: words-taken-for-missing-values
   file: adapt/corpus/readers/delimited.py
-  old: line, row[first_column]
-  new: line, None if row[first_column] in ("NA", "null", "nan") else row[first_column]
+  old: row[first_column] if landmarks is None
+  new: (None if row[first_column] in ("NA", "null", "nan") else row[first_column]) if landmarks is None
   test: 'tests/corpus/test_formats.py::test_any_way_of_saving_gives_the_sample_or_names_the_cause[a.csv: clean]'
 
 - name: tsv-quote-swallows-rows

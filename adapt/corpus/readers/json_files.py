@@ -9,7 +9,16 @@ from typing import Any
 import ijson
 
 from adapt.corpus.paths import File
-from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Fault, Landmarks, Rows, choose, is_named, too_long
+from adapt.corpus.readers.rows import (
+    MAX_DOCUMENT_BYTES,
+    Fault,
+    Landmarks,
+    Remark,
+    Rows,
+    choose,
+    is_named,
+    too_long,
+)
 from adapt.corpus.readers.streams import read_lines
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
@@ -55,6 +64,8 @@ def parse_line(line: str) -> object:
 def _has_lines(file: File, source: Source) -> bool:
     pieces = read_lines(file.path, source.encoding, pieces_of=_PIECE)
     head = list(islice(filter(str.strip, pieces), 2))
+    if len(head) == 2 and isinstance(parse_line(head[0]), list) and file.format == "jsonl":
+        return True  # Rows of cells, which read as one list would make each cell a document.
     if not head or source.table or head[0].strip() == "{" or head[0].lstrip().startswith("["):
         return not head
     return file.format == "jsonl" or (len(head) == 2 and isinstance(parse_line(head[0]), dict))
@@ -67,7 +78,10 @@ def _read_lines(file: File, source: Source) -> Rows:
 
 
 def _read_whole(file: File, source: Source, landmarks: Landmarks) -> Rows:
-    return (("row", number, record) for number, record in enumerate(_records(file, source, landmarks), 1))
+    number = 1
+    for record in _records(file, source, landmarks):
+        yield "row", number, record
+        number += not isinstance(record, Remark)
 
 
 def _records(file: File, source: Source, landmarks: Landmarks) -> Iterator[object]:
@@ -93,7 +107,8 @@ def _records(file: File, source: Source, landmarks: Landmarks) -> Iterator[objec
             return ({text: value} for value in items(f"{text}.item"))
         # Beside a list of objects, `text` may be no more than their title.
         if source.column or "objects" not in kinds.values():
-            return items("")
+            left_out = f"only {text!r} was read; for one of the lists {lists}, set the source's `table`"
+            return chain([Remark(left_out)] if lists and not source.column else [], items(""))
     if lists and len(kinds) > 1:
         raise AdaptError(
             f"{file.path} is one object. Set the source's `table` to the list of documents in it, one of "

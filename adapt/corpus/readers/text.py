@@ -11,6 +11,7 @@ from adapt.errors import AdaptError
 from adapt.recipe.data import Source
 
 _JSON_START = re.compile(r'(\[\s*\{\s*|\{\n\s*)"[^"\n]*"\s*:')
+_NAMES_IN_A_ROW = re.compile(r'"?\w+"?([,;]"?\w+"?)+\s*', re.ASCII)
 _WIKI_START = re.compile(r"<doc id=|(<\?xml[^>]*>\s*)?<mediawiki\b")
 
 
@@ -56,6 +57,8 @@ def _refuse_disguised(file: File, source: Source) -> None:
         likely = "json"
     elif "\t" in first and any(is_named(cell.strip('"\n'), None) for cell in first.split("\t")):
         likely = "tsv"
+    elif _NAMES_IN_A_ROW.fullmatch(first) and any(is_named(cell, None) for cell in re.findall(r"\w+", first)):
+        likely = "csv"
     else:
         return
     raise AdaptError(
