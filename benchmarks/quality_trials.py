@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import adapt
+from adapt.embeddings import choosing, initial
+from adapt.embeddings.graft import fitting
 from adapt.evaluation.likelihood import bits_and_bytes
 from adapt.evaluation.models import LoadedModel, Setting
 from adapt.hub import fetch_model
@@ -24,7 +26,6 @@ METHODS = {
     "no extension": (*PLAIN, "tokenizer={method: keep}", "training.sequence_length=256"),
     "transformers": (*PLAIN, "embeddings.init=transformers"),
     "subword_mean": (*PLAIN, "embeddings.init=subword_mean"),
-    "calibrated": ("embeddings.init=calibrated",),
     "defaults": (),
 }
 
@@ -38,10 +39,12 @@ class Trial:
     """The backbone's. New rows get ten times as much, as they do by default."""
     every: int = 8
     """Every so many lines of FLORES are scored. With 0, none is."""
+    rounds: int | None = None
+    """Stop the graft after so many of its rounds, to see a point on its way."""
 
     @property
     def name(self):
-        return "-".join(map(str, vars(self).values())).replace(" ", "_")
+        return "-".join(map(str, vars(self).values())).removesuffix("-None").replace(" ", "_")
 
     @property
     def overrides(self):
@@ -50,6 +53,12 @@ class Trial:
         rows = "" if self.method == "no extension" else f", embedding_lr: {10 * self.rate:g}"
         stage = f"{{train: all, tokens: {self.tokens}, lr: {self.rate:g}{rows}}}"
         return (*METHODS[self.method], f"training.stages=[{stage}]")
+
+
+def _stop_graft_after(rounds):
+    """For the rest of this process. The choice of method is still made and paid for, but not the fallback."""
+    fitting.progress = lambda numbers, **_: numbers[:rounds]
+    initial.choose_methods = lambda *arguments: choosing.choose_methods(*arguments)[:1]
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,8 @@ class Bench:
             adapt.run(self._recipe(trial.language), *trial.overrides, f"output={folder.root}", until=step)
             return time.process_time() - started
 
+        if trial.rounds:
+            _stop_graft_after(trial.rounds)
         seconds_until("tokenizer")
         figures = {"init_seconds": seconds_until("embeddings")}
         figures["init"] = step_record(folder.initial)["summary"]["init"]
@@ -100,7 +111,7 @@ class Bench:
         if trial.every:
             model = folder.model if trial.tokens else folder.initial
             figures |= {name: self.score(model, name, trial.every) for name in (trial.language, "eng")}
-        if trial.method != "defaults":
+        if not (trial.method == "defaults" and trial.tokens):
             shutil.rmtree(folder.root)
         return figures
 

@@ -1,0 +1,97 @@
+"""How much of a language SmolLM2-135M learns for its compute, by default and in the usual ways.
+
+    python -m benchmarks.quality CORPUS_DIR WORK_DIR [--tables budgets kan kin]
+
+Every rate is chosen on held-out text. FLORES is scored only at the end of a trial.
+"""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from adapt.console import print_table
+from benchmarks.quality_trials import Bench, Trial
+
+BUDGETS = (0, 100_000, 500_000)
+EQUAL_TOKENS, SHORT_TOKENS = 50_000, 6_000
+RATES = (2e-5, 6e-5, 2e-4, 6e-4, 2e-3, 6e-3)
+BASELINES = ("no extension", "transformers", "subword_mean")
+GRAFT_ROUNDS = (1, 2, 4)
+
+
+def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--tables", nargs="+", default=["budgets", "kan", "kin"])
+    options = parser.parse_args()
+    bench = Bench(options.corpus, options.work)
+    for table in options.tables:
+        print_budgets(bench) if table == "budgets" else print_comparison(bench, table)
+        print()
+
+
+def print_budgets(bench):
+    english = bench.base("eng", 1)
+    rows = [["the base", f"{bench.base('kan', 1):.3f}", f"{english:.3f}", "", ""]]
+    for tokens in BUDGETS:
+        found = bench.figures(Trial("kan", "defaults", tokens, every=1))
+        scores = [f"{found['kan']:.3f}", f"{found['eng']:.3f}", f"{found['eng'] / english - 1:+.1%}"]
+        rows.append([f"{tokens:,}", *scores, f"{cost(bench, 'kan', found):.0f}"])
+    print_table(["tokens", "kan", "eng", "change", "seconds"], rows)
+
+
+def print_comparison(bench, language):
+    rates = {method: best_rate(bench, language, method) for method in BASELINES}
+    ends = {method: bench.figures(Trial(language, method, EQUAL_TOKENS, rates[method])) for method in rates}
+    start = bench.figures(Trial(language, "defaults", 0))
+    share_left = 1 - cost(bench, language, start) / ends["subword_mean"]["training_seconds"]
+    ours = {
+        f"defaults, graft stopped after round {rounds}": bench.figures(
+            Trial(language, "defaults", 0, rounds=rounds)
+        )
+        for rounds in GRAFT_ROUNDS
+    }
+    ours["defaults, untrained"] = start
+    tokens = int(round(EQUAL_TOKENS * share_left, -4))
+    ours[f"defaults, {tokens:,} tokens"] = bench.figures(Trial(language, "defaults", tokens))
+
+    def saving(theirs):
+        costs = [
+            cost(bench, language, point) for point in ours.values() if point[language] <= theirs[language]
+        ]
+        return f"{theirs['training_seconds'] / min(costs):.1f}" if costs else "not reached"
+
+    rows = [["the base", "", *(f"{bench.base(name, 8):.3f}" for name in (language, "eng")), "", ""]]
+    for name, found in (ends | ours).items():
+        scores = [f"{found[language]:.3f}", f"{found['eng']:.3f}"]
+        if name in ends:
+            rows.append(
+                [name, f"{rates[name]:g}", *scores, f"{found['training_seconds']:.0f}", saving(found)]
+            )
+        else:
+            rows.append([name, "", *scores, f"{cost(bench, language, found):.0f}", ""])
+    print_table(["method", "rate", language, "eng", "seconds", "times less for the defaults"], rows)
+
+
+def best_rate(bench, language, method):
+    """Short runs at neighbouring rates, until the best has a worse one on either side."""
+
+    def held_out(place):
+        found = bench.figures(Trial(language, method, SHORT_TOKENS, RATES[place], every=0))
+        return found["held_out"][-1]["held_out/target_bits_per_byte"]
+
+    place, best = None, min((2, 3), key=held_out)
+    while best != place:
+        place = best
+        best = min(range(max(place - 1, 0), min(place + 2, len(RATES))), key=held_out)
+    return RATES[best]
+
+
+def cost(bench, language, found):
+    """Beyond what every method spends before it trains: encoding the corpus, loading and saving."""
+    common = bench.figures(Trial(language, "subword_mean", 0))["init_seconds"]
+    return found["init_seconds"] - common + found.get("training_seconds", 0)
+
+
+if __name__ == "__main__":
+    main()
