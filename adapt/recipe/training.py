@@ -25,9 +25,11 @@ DEFAULT_NEW_ROWS_SHARE = 0.2
 LARGE_BUDGET = 5_000_000
 
 
-def default_backbone_rate(budget: int, width: int) -> float:
+def default_backbone_rate(budget: int, width: int, *, grafted: bool = False) -> float:
     """A short run needs a high rate to get anywhere, and a long one a low rate not to forget."""
-    rate = 2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3) * min(1, 576 / width) ** 0.5
+    rate = 2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3)
+    # A graft has done the first, fast learning. A high rate would then add only forgetting.
+    rate = min(rate, 7e-5 if grafted else rate) * min(1, 576 / width) ** 0.5
     return float(f"{max(rate, 1e-5):.1e}")
 
 

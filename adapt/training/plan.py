@@ -164,10 +164,9 @@ def _default_stages(tokens: int | None, given: Circumstances) -> tuple[Stage, ..
     if given.from_scratch:
         return (Stage(train="all", tokens=budget),)
     first = int(budget * DEFAULT_NEW_ROWS_SHARE) if given.has_new_rows and budget >= LARGE_BUDGET else 0
-    lr = default_backbone_rate(budget, given.width)
-    whole = Stage(
-        train="all", tokens=budget - first, lr=lr, embedding_lr=given.new_rows_rate(round(10 * lr, 9))
-    )
+    lr = default_backbone_rate(budget, given.width, grafted=given.grafted)
+    rows_rate = given.new_rows_rate(round(10 * default_backbone_rate(budget, given.width), 9))
+    whole = Stage(train="all", tokens=budget - first, lr=lr, embedding_lr=rows_rate)
     return (Stage(train="new_rows", tokens=first), whole) if first else (whole,)
 
 

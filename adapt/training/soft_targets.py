@@ -1,5 +1,6 @@
 """The corpus's trigram counts in place of the next token, as far as held-out text says to trust them."""
 
+import numpy as np
 from torch import Tensor
 
 from adapt.modeling.loss import Soften
@@ -9,7 +10,9 @@ from adapt.modeling.packed import IGNORE, Batch
 ORDER = 3
 # Counts earn some weight in a mixture even beside a far better model, which should not be taught them.
 _IGNORED_WEIGHT = 0.25
-_MOST_SOFTNESS = 0.9
+# From this weight on, the counts teach more than the next token does.
+_TRUSTED_WEIGHT = 0.85
+_MOST_SOFTNESS = 0.95
 _ITERATIONS = 50
 
 
@@ -39,4 +42,4 @@ def softness(model_chances: Tensor, count_chances: Tensor) -> float:
     model, counts, weight = model_chances.double().clamp(min=1e-30), count_chances.double(), 0.5
     for _ in range(_ITERATIONS):
         weight = (weight * counts / (weight * counts + (1 - weight) * model)).mean().item()
-    return _MOST_SOFTNESS * max(0, weight - _IGNORED_WEIGHT) / (1 - _IGNORED_WEIGHT)
+    return float(np.interp(weight, (_IGNORED_WEIGHT, _TRUSTED_WEIGHT), (0, _MOST_SOFTNESS)))

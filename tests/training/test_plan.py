@@ -31,6 +31,7 @@ def test_grafted_rows_get_a_low_rate_unless_the_user_sets_one():
     rows, lora, chosen = resolve(Training(stages=stages), grafted).stages
     (default,) = resolve(Training(tokens=10**5), grafted).stages
     assert (rows.lr, lora.embedding_lr, default.embedding_lr, chosen.lr) == (3e-4, 3e-4, 3e-4, 1e-3)
+    assert resolve(Training(tokens=10**5), replace(grafted, width=576)).stages[0].lr == 7e-5
 
 
 def test_epochs_count_passes_over_the_target_text():
