@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from adapt import corpus
-from adapt.cli.generate import locate_model
+from adapt.cli.arguments import locate_model
 from adapt.evaluation.comparison import Contender, Trial, compare_models
 from adapt.evaluation.models import Setting
 from adapt.recipe.data import Source

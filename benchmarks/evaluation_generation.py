@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from adapt import corpus
-from adapt.cli.generate import locate_model
+from adapt.cli.arguments import locate_model
 from adapt.evaluation.generation import measure_generation
 from adapt.evaluation.models import LoadedModel, Setting
 from adapt.evaluation.report import comparison_tables, print_tables

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import yaml
 
 from adapt import corpus
-from adapt.cli.generate import locate_model
+from adapt.cli.arguments import locate_model
 from adapt.console import print_table
 from adapt.evaluation.comparison import Contender, Trial, compare_models
 from adapt.evaluation.models import Setting

@@ -2,7 +2,7 @@ import ast
 import importlib.metadata
 import sys
 
-from tests.projects import ROOT
+from tests.projects import ROOT, finish, start
 
 PACKAGE = ROOT / "adapt"
 # Each may import from those before it.
@@ -31,3 +31,10 @@ def test_no_module_shadows_a_library():
     """`accelerate launch adapt/train.py` puts the package's own folder first on the path."""
     ours = {path.name.removesuffix(".py") for path in PACKAGE.iterdir() if not path.name.startswith("__")}
     assert not ours & {*sys.stdlib_module_names, *importlib.metadata.packages_distributions()}
+
+
+def test_help_imports_no_library():
+    """That is what keeps it instant."""
+    script = "import sys; before = {*sys.modules}; import adapt.cli; print(*{*sys.modules} - before)"
+    imported = {name.partition(".")[0] for name in finish(start(sys.executable, "-c", script))[0].split()}
+    assert imported - sys.stdlib_module_names == {"adapt"}

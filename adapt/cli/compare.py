@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from adapt.cli.arguments import require_utf8
 from adapt.errors import AdaptError
 
 
@@ -27,6 +28,8 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> None:
     from adapt.tokenizer.comparing import describe, open_tokenizer, print_comparison
 
+    for text in options.show:
+        require_utf8(text, "A --show text")
     if not options.text and (options.english or not options.show):
         raise AdaptError("There is nothing to measure. Give --text FILE, or only --show TEXT.")
     texts, english = _read(options.text), _read(options.english)

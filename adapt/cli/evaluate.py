@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from adapt.cli.generate import MODEL_HELP, locate_model
+from adapt.cli.arguments import MODEL_HELP, locate_model
 from adapt.errors import AdaptError
 
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from adapt.cli.generate import require_utf8
+from adapt.cli.arguments import require_utf8
 
 
 def declare(parser: ArgumentParser) -> None:

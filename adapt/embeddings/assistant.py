@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 
 from adapt import tokenizer
+from adapt.console import log
 from adapt.embeddings.rows import pieces_with_rows, replace_vocabulary
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json, write_text
@@ -34,6 +35,7 @@ def write_assistant(initial: Path, base: Path | None, instruct: Path | None, fol
     config.pop("chat_template", None)
     if base and instruct:
         stops = _stop_ids(instruct)
+        _check_own_tokens(base, instruct, stops, template or "")
         _write_difference(base, instruct, initial, folder)
     write_json(folder / "tokenizer_config.json", config)
     write_json(folder / _STOPS, stops)
@@ -65,6 +67,22 @@ def _write_difference(base: Path, instruct: Path, initial: Path, folder: Path) -
     pieces = pieces_with_rows(change, tokenizer.base_pieces(base, initial))
     replace_vocabulary(change, pieces, tokenizer.load(base).size, seed=0)
     save_file({name: p.bfloat16() for name, p in change.named_parameters()}, folder / _DIFFERENCE)
+
+
+def _check_own_tokens(base: Path, instruct: Path, stops: list[int], template: str) -> None:
+    """The result has the base's tokens, and gives the ids beyond them to the new language."""
+    known = tokenizer.load(base).backend.id_to_token
+    added = tokenizer.load(instruct).added
+    own = {index: token.content for index, token in added.items() if known(index) != token.content}
+    if missing := [own[index] for index in stops if index in own and known(index) is None]:
+        raise AdaptError(
+            f"`model.instruct` stops at {missing[0]}, a token that `model.base` lacks. "
+            "Name the instruct model as `model.base` instead, and remove `model.instruct`."
+        )
+    if spelt := [text for text in own.values() if text in template]:
+        log.warning(
+            "The chat template has tokens that the base lacks, and will spell out: %s.", " ".join(spelt)
+        )
 
 
 def _stop_ids(instruct: Path) -> list[int]:

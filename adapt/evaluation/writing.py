@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import StoppingCriteriaList
+from transformers import AutoTokenizer, StoppingCriteriaList
 
 from adapt.errors import AdaptError
 from adapt.evaluation.models import LoadedModel, Setting
+from adapt.modeling.storage import listed_ids
 
 _TIMED_TOKENS = 16
 
@@ -76,17 +77,31 @@ def tokens_per_second(model: LoadedModel, opening: list[int], temperature: float
     return 1 / float(np.median(np.diff(moments)))
 
 
-def generate(folder: Path, prompt: str, *, tokens: int, temperature: float, seed: int) -> str:
-    """The prompt and what the model writes after it."""
+def generate(
+    folder: Path, prompt: str, *, tokens: int, temperature: float, seed: int, chat: bool = False
+) -> str:
+    """The prompt and what the model writes after it or, in a chat, its answer alone."""
     model = LoadedModel.load(folder, Setting.choose(seed=seed))
-    opening = [model.vocabulary.start_id, *model.vocabulary.encode([prompt])[0]]
+    opening = (
+        _asking(folder, prompt)
+        if chat
+        else [model.vocabulary.start_id, *model.vocabulary.encode([prompt])[0]]
+    )
     if len(opening) >= model.context:
         raise AdaptError(
             f"The prompt has {len(opening)} tokens, and the model reads {model.context}. Shorten it."
         )
     torch.manual_seed(seed)
     (written,) = write(model, [opening], min(tokens, model.context - len(opening)), temperature)
-    return prompt + written.text
+    return written.text.lstrip() if chat else prompt + written.text
+
+
+def _asking(folder: Path, prompt: str) -> list[int]:
+    loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    if not loaded.chat_template:
+        raise AdaptError("This model has no chat template. Drop --chat, or train it with `model.instruct`.")
+    turns = [{"role": "user", "content": prompt}]
+    return loaded.apply_chat_template(turns, add_generation_prompt=True, return_dict=True)["input_ids"]
 
 
 def _sampling(temperature: float) -> dict[str, Any]:
@@ -103,8 +118,7 @@ def _sampling(temperature: float) -> dict[str, Any]:
 
 
 def _stop_ids(model: LoadedModel) -> list[int]:
-    declared = model.network.generation_config.eos_token_id
-    return [model.vocabulary.end_id, *([declared] if isinstance(declared, int) else declared or [])]
+    return [model.vocabulary.end_id, *listed_ids(model.network.generation_config.eos_token_id)]
 
 
 def _decode(

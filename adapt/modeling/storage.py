@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging
@@ -11,7 +12,11 @@ from adapt import tokenizer
 from adapt.errors import AdaptError
 from adapt.files import read_json, write_json
 
+# transformers' switch also turns off the Hub's bars, which downloads and uploads need.
+_hub_shows_bars = not are_progress_bars_disabled()
 logging.disable_progress_bar()
+if _hub_shows_bars:
+    enable_progress_bars()
 
 
 def load_model(folder: Path, dtype: torch.dtype | str = "auto") -> PreTrainedModel:

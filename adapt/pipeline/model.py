@@ -10,6 +10,7 @@ from adapt.files import Json
 from adapt.pipeline.fingerprints import keys_of
 from adapt.pipeline.folder import Fingerprint, RunFolder, ensure, is_current
 from adapt.pipeline.preparation import Prepared
+from adapt.pipeline.steps import NO_REPLAY
 from adapt.recipe.training import MACHINE_KEYS
 from adapt.training.checkpoint_list import checkpoint_to_deliver
 
@@ -23,15 +24,11 @@ def model_is_current(prepared: Prepared, folder: RunFolder) -> bool:
 
 def write_model(prepared: Prepared, folder: RunFolder, job: "Job") -> None:
     def write(draft: Path) -> Json:
-        steps, warnings = job.plan.steps, []
-        # Conversations are meant to move the model away from plain text.
-        step = steps if job.plan.rows_of("chat") else checkpoint_to_deliver(folder.checkpoints).step
-        if step < steps:
-            warnings.append(
-                f"Held-out text scored best at step {step} of {steps}, so the model is the one of that step. "
-                "A smaller budget or rate, or more text, would avoid the overfitting."
-            )
-            log.warning("%s", warnings[0])
+        steps, (step, warnings) = job.plan.steps, _step_to_deliver(job)
+        for warning in warnings:
+            log.warning("%s", warning)
+        if prepared.recipe.base and "replay" not in job.held_out:
+            warnings.append(NO_REPLAY)  # It was logged before training.
         job.lineage.export(step, draft)
         tokenizer.verify(draft, job.held_out["target"])
         mix = job.mixture.tokens_before(job.plan.rows_of("text"))
@@ -45,6 +42,22 @@ def write_model(prepared: Prepared, folder: RunFolder, job: "Job") -> None:
         }
 
     ensure(folder.model, _model_fingerprint(prepared), write)
+
+
+def _step_to_deliver(job: "Job") -> tuple[int, list[str]]:
+    """With a warning, if training went on past its best."""
+    chats = [stage.steps.start for stage in job.plan.stages if stage.settings.data == "chat"]
+    on_text = min(chats, default=job.plan.steps)
+    best = checkpoint_to_deliver(job.checkpoints, on_text).step if on_text else 0
+    # Conversations are meant to move the model away from plain text, so their last step counts.
+    step = job.plan.steps if chats else best
+    if best == on_text:
+        return step, []
+    outcome = "and the chat stage builds on the last" if chats else "so the model is the one of that step"
+    return step, [
+        f"Held-out text scored best at step {best} of {on_text}, {outcome}. "
+        "A smaller budget or rate, or more text, would avoid the overfitting."
+    ]
 
 
 def _model_fingerprint(prepared: Prepared) -> Fingerprint:

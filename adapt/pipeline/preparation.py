@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from adapt import tokenizer
+from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.files import discard, write_text
 from adapt.hub import fetch_model
@@ -14,6 +15,7 @@ from adapt.pipeline.folder import STEP_RECORD, RunFolder, ensure, step_record
 from adapt.pipeline.record import Progress, Record, write_record
 from adapt.pipeline.reporting import check_tasks
 from adapt.recipe import Recipe, dump_recipe
+from adapt.recipe.values import UNDETERMINED
 from adapt.release.licence import flag_conflicts
 from adapt.release.upload import check_repository
 from adapt.training.plan import is_short, resolve
@@ -106,8 +108,18 @@ def _check_access(recipe: Recipe, pins: dict[str, str], until: str) -> Path | No
     check_tasks(recipe, pins)
     if recipe.hub.repo and reaches(until, "release"):
         check_repository(recipe.hub)
-    flag_conflicts(recipe, base, instruct)
+    flag_publishing(recipe, base, instruct)
     return base
+
+
+def flag_publishing(recipe: Recipe, base: Path | None, instruct: Path | None) -> None:
+    if recipe.hub.repo and UNDETERMINED in recipe.language:
+        log.warning(
+            "`language` is %s, so the card of %s names no language. Set your ISO 639-3 code, such as kan.",
+            UNDETERMINED,
+            recipe.hub.repo,
+        )
+    flag_conflicts(recipe, base, instruct)
 
 
 def _check_sibling(base: Path, instruct: Path) -> None:

@@ -11,14 +11,14 @@ from adapt.hub import fetch_model
 from adapt.pipeline.folder import RunFolder
 from adapt.pipeline.launch import prepared_once
 from adapt.pipeline.model import model_is_current
-from adapt.pipeline.preparation import Prepared
+from adapt.pipeline.preparation import Prepared, flag_publishing
 from adapt.pipeline.record import Record
 from adapt.pipeline.reporting import report_describes_result
 from adapt.recipe import load_recipe
 from adapt.recipe.hub import Hub
 from adapt.release.account import Account
 from adapt.release.card import write_card
-from adapt.release.licence import fetch_notices, flag_conflicts, inherited_licences
+from adapt.release.licence import fetch_notices, inherited_licences
 from adapt.release.upload import published_files, upload
 
 
@@ -47,7 +47,7 @@ def _write_card(prepared: Prepared, folder: RunFolder) -> Path:
     """Returns the folder that holds the result."""
     result, recipe = folder.model if prepared.record else folder.tokenizer, prepared.recipe
     instruct = fetch_notices(recipe.instruct, folder.read_pins()) if prepared.record else None
-    flag_conflicts(recipe, prepared.base, instruct)
+    flag_publishing(recipe, prepared.base, instruct)
     inherited = inherited_licences(recipe, prepared.base, instruct)
     write_card(result, Account(recipe, read_json(folder.report)), inherited)
     return result

@@ -15,6 +15,7 @@ from adapt.recipe import Recipe
 from adapt.training.plan import Circumstances
 from adapt.training.store import Role, open_store, write_store
 
+NO_REPLAY = "There is no replay text, so the model will forget other languages. Set `data.replay`."
 _TOKENIZER_CHECK_BYTES = 1_000_000
 
 
@@ -101,7 +102,7 @@ def epoch_tokens(recipe: Recipe, folder: RunFolder) -> int:
 
 def circumstances(recipe: Recipe, folder: RunFolder, initial: Json) -> Circumstances:
     if recipe.base and not _replay_share(recipe, folder):
-        log.warning("There is no replay text, so the model will forget other languages. Set `data.replay`.")
+        log.warning(NO_REPLAY)
     return Circumstances(
         epoch_tokens=epoch_tokens(recipe, folder),
         context=initial["context"],

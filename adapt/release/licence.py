@@ -14,7 +14,6 @@ from adapt.errors import AdaptError
 from adapt.files import Json, write_text
 from adapt.hub import NOTICE_FILES, fetch_model
 from adapt.recipe import Recipe
-from adapt.recipe.starter import UNDETERMINED
 
 # These let a derivative take any licence, as long as their notices stay with it.
 _PERMISSIVE = {"apache-2.0", "mit", "bsd", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0"}
@@ -195,13 +194,7 @@ def holds_its_base(recipe: Recipe) -> bool:
 
 
 def flag_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None = None) -> None:
-    """Warn of what these models' licences hold against publishing, and of a language left unnamed."""
-    if recipe.hub.repo and UNDETERMINED in recipe.language:
-        log.warning(
-            "`language` is %s, so the card of %s names no language. Set your ISO 639-3 code, such as kan.",
-            UNDETERMINED,
-            recipe.hub.repo,
-        )
+    """Warn of what these models' licences hold against publishing."""
     if base and holds_its_base(recipe) and recipe.hub.repo:
         # What an instruct model declares is not known without its folder.
         inherited = inherited_licences(recipe, base, instruct) if instruct else Inheritance(Licence.of(base))

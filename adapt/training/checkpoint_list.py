@@ -1,5 +1,6 @@
 """Which checkpoints there are. Apart from their tensors, so that asking does not import torch."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,13 +36,18 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
 
 
 def best_checkpoint(folder: Path) -> Checkpoint | None:
-    measured = [checkpoint for checkpoint in list_checkpoints(folder) if checkpoint.bits_per_byte is not None]
+    return _best_of(list_checkpoints(folder))
+
+
+def _best_of(checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    measured = [checkpoint for checkpoint in checkpoints if checkpoint.bits_per_byte is not None]
     return min(measured, key=lambda checkpoint: checkpoint.bits_per_byte or 0, default=None)
 
 
-def checkpoint_to_deliver(folder: Path) -> Checkpoint:
+def checkpoint_to_deliver(folder: Path, until: float = math.inf) -> Checkpoint:
     """The last, unless an earlier one is clearly better on held-out text: then the rest was overfitting."""
-    last, best = list_checkpoints(folder)[-1], best_checkpoint(folder)
+    saved = [checkpoint for checkpoint in list_checkpoints(folder) if checkpoint.step <= until]
+    last, best = saved[-1], _best_of(saved)
     assert best and best.bits_per_byte and last.bits_per_byte
     return best if best.bits_per_byte < last.bits_per_byte * (1 - _CLEAR_LEAD) else last
 

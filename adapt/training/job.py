@@ -62,5 +62,5 @@ class Job:
         return batch
 
     def fit(self, stage: PlannedStage, machine: Machine) -> Fit:
-        config = load_config(self.initial)
+        config = load_config(self.initial).get_text_config()
         return fit_stage(config, len(self.new_ids), stage, self.plan, self.settings, machine)

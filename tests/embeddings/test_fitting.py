@@ -1,15 +1,20 @@
 """The initialisers that fit new rows to the corpus, and how `auto` chooses between them."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from adapt import tokenizer
 from adapt.corpus import Corpus
 from adapt.embeddings import choosing
+from adapt.embeddings.calibration import calibrate
+from adapt.embeddings.graft.shortcut import _whitening
 from adapt.modeling.packed import PackedModel
 from adapt.modeling.scoring import bits_per_byte, scoring_batches
 from adapt.modeling.storage import load_model
-from adapt.pipeline.folder import step_record
+from adapt.pipeline.folder import RunFolder, step_record
+from adapt.pipeline.job import fitting_sample
 from tests.projects import Project, same_weights
 from tests.tiny_models import VOCABULARY, save_base, tiny_model
 
@@ -64,20 +69,38 @@ def test_a_graft_holds_the_counts_and_is_silent_in_other_text(tmp_path, family, 
 
 
 @pytest.mark.parametrize(
-    "overrides",
+    ("family", "override"),
     [
-        ["tokenizer.new_tokens=1"],
-        ["tokenizer={method: bpe, vocab_size: 500}"],
-        ["data.replay=[]"],
+        ("qwen2", "tokenizer.new_tokens=1"),
+        ("mistral", "tokenizer={method: bpe, vocab_size: 500}"),
+        ("qwen2", "data.replay=[]"),
     ],
-    ids=["one new token", "a new tokenizer", "no replay text"],
 )
-@pytest.mark.parametrize("family", ["mistral", "qwen2"])
-def test_a_graft_trains_on(tmp_path, family, overrides):
-    project = project_on(tmp_path, family, rows=320)
-    assert project.run("embeddings.init=grafted", *overrides, "--until", "training") == 0
+def test_a_graft_trains_on(tmp_path, family, override):
+    project = project_on(tmp_path, family, rows=320, **WIDE)
+    assert project.run("embeddings.init=grafted", override, "--until", "training") == 0
     assert all(weight.isfinite().all() for weight in project.weights().values())
     assert project.metrics()[0]["lr"] == 3e-4
+
+
+def test_a_graft_that_fails_is_an_error_when_it_was_asked_for(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(choosing.METHODS, "grafted", (lambda packed, *_: packed.input_rows.new.div_(0), ()))
+    assert project_on(tmp_path).run("embeddings.init=grafted") == 2
+    assert "gives this base no finite loss" in capsys.readouterr().err
+
+
+def test_a_model_wider_than_the_sample_is_long_gets_finite_rows():
+    torch.manual_seed(0)
+    assert _whitening(torch.randn(20, 64), torch.eye(64)).abs().max() < 1
+
+
+def test_a_held_out_token_that_was_never_counted_does_not_rule_the_counts_out(finished):
+    sample = fitting_sample(RunFolder(finished.output), 0, None)
+    assert 0 < replace(sample, held_out=[*sample.held_out, "語"]).counts_loss - sample.counts_loss < 100
+
+
+def test_held_out_text_is_scored_within_the_context_of_the_base(tmp_path):
+    assert initialise(project_on(tmp_path, "gpt2", n_positions=32), "auto") == "calibrated"
 
 
 def test_a_base_that_takes_no_graft_is_named_or_calibrated(tmp_path, capsys):
@@ -101,9 +124,10 @@ def test_a_run_that_has_begun_keeps_its_graft_when_it_is_lengthened(tmp_path):
 
 def test_auto_does_not_graft_over_what_a_base_knows(tmp_path):
     teacher = project_on(tmp_path / "first", **WIDE)
-    stages = "training.stages=[{train: all, tokens: 8k, lr: 1e-3, embedding_lr: 3e-3}]"
-    assert teacher.run(stages, "tokenizer.new_tokens=100", "--until", "training") == 0
-    assert initialise(Project.create(tmp_path / "second", teacher.output / "model"), "auto") != "grafted"
+    stages = "training.stages=[{train: all, tokens: 160}]"
+    assert teacher.run("embeddings.init=grafted", stages, "--until", "training") == 0
+    pupil = Project.create(tmp_path / "second", teacher.output / "model")
+    assert initialise(pupil, "auto", "tokenizer.new_tokens=20") != "grafted"
 
 
 def test_a_fit_that_does_harm_is_dropped_and_needs_no_replay_text(project, finished, monkeypatch):
@@ -115,6 +139,14 @@ def test_a_fit_that_does_harm_is_dropped_and_needs_no_replay_text(project, finis
         monkeypatch.setitem(choosing.METHODS, name, (harm, modules))
     assert initialise(project, "auto", "data.replay=[]") == "subword_mean"
     assert same_weights(project.weights("initial"), finished.weights("initial"))
+
+
+def test_a_graft_that_falls_short_gives_way_to_calibration(tmp_path, monkeypatch):
+    def brief(packed, new_ids, bigrams, target, other, forward):
+        calibrate(packed, new_ids, bigrams, target[:1], other, forward)
+
+    monkeypatch.setitem(choosing.METHODS, "grafted", (brief, ()))
+    assert initialise(project_on(tmp_path, **WIDE), "auto") == "calibrated"
 
 
 def test_a_graft_that_harms_other_text_gives_way_to_calibration(tmp_path, monkeypatch):

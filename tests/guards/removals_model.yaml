@@ -111,6 +111,12 @@
   new: 'if False:'
   test: tests/training/test_survival.py::test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint
 
+- name: harmful-fit-is-kept
+  file: adapt/embeddings/choosing.py
+  old: ' and other_loss < _MOST_HARM * other_before'
+  new: ''
+  test: tests/embeddings/test_fitting.py::test_a_graft_that_harms_other_text_gives_way_to_calibration
+
 # Training
 
 - name: replay-never-mixed-in
@@ -353,7 +359,7 @@
 
 - name: padding-ids-can-be-sampled
   file: adapt/embeddings/initial.py
-  old: suppress_tokens = list(range(size, rows))
+  old: suppress_tokens = unused or None
   new: suppress_tokens = None
   test: tests/embeddings/test_initial.py::test_padding_rows_are_never_sampled
 

@@ -58,6 +58,13 @@ def test_a_document_does_not_see_the_one_before_it(family, kernel):
     assert torch.equal(after_first[10:], after_other[10:])
 
 
+def test_blockwise_attention_reads_cached_keys():
+    model, (ids,) = tiny_model(), documents(6)
+    expected = model.generate(ids[None], max_new_tokens=12, do_sample=False)
+    model.set_attn_implementation("blockwise")
+    assert torch.equal(model.generate(ids[None], max_new_tokens=12, do_sample=False), expected)
+
+
 @pytest.mark.parametrize(("family", "tied"), [("gemma3_text", True), ("phi", False)])
 def test_taking_a_model_apart_and_restoring_it_changes_nothing(family, tied):
     model = tiny_model(family, tied=tied)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from adapt import embeddings, tokenizer
 from adapt.modeling.packed import IGNORE
 from adapt.training.conversations import Conversations, write_conversations
-from tests.projects import Project
+from tests.projects import Project, adapt
 from tests.tiny_models import VOCABULARY, save_base, save_tokenizer, tiny_model
 
 TEMPLATE = (
@@ -71,6 +71,33 @@ def test_another_model_is_no_sibling(project, tmp_path, capsys):
     assert "another shape" in capsys.readouterr().err
 
 
+def test_a_sibling_may_not_stop_at_a_token_that_the_base_lacks(project, tmp_path, capsys):
+    sibling = save_sibling(tmp_path / "sibling")
+    grown = AutoTokenizer.from_pretrained(sibling)
+    grown.add_special_tokens({"eos_token": "<|end|>"})
+    grown.save_pretrained(sibling)
+    assert project.run(f"model.instruct={sibling}") == 2
+    assert "stops at <|end|>, a token that `model.base` lacks" in capsys.readouterr().err
+
+
+def test_a_model_without_a_template_cannot_chat(finished, capsys):
+    assert adapt("generate", finished.output, "Hi", "--chat") == 2
+    assert "no chat template" in capsys.readouterr().err
+
+
+def test_text_that_was_overfitted_before_a_chat_stage_is_reported(project, tmp_path):
+    (tmp_path / "talks.jsonl").write_text(json.dumps({"instruction": "Hi", "response": "Yes"}) + "\n")
+    stages = (
+        "[{train: all, tokens: 9600, lr: 1e-2, embedding_lr: 1e-2}, {train: all, data: chat, tokens: 160}]"
+    )
+    data = f"data={{target: {{path: {tmp_path}/kannada.txt, limit: 3KB}}, chat: {tmp_path}/talks.jsonl}}"
+    assert project.run(data, f"training.stages={stages}") == 0
+    report = project.report()
+    assert report["training"]["delivered_step"] == 61
+    assert "of 60, and the chat stage builds on the last" in " ".join(report["warnings"])
+    assert "There is no replay text" in " ".join(report["warnings"])
+
+
 def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base, capsys):
     project, talks = Project.create(tmp_path, tiny_base), tmp_path / "talks.jsonl"
     talks.write_text(json.dumps({"instruction": "Hi", "response": "Yes"}) + "\n")
@@ -84,6 +111,9 @@ def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base
     prompt = chat.apply_chat_template(conversation("Hi"), add_generation_prompt=True, return_tensors="pt")
     answer = model.generate(**prompt, max_new_tokens=10)[0, prompt.input_ids.shape[1] :]
     assert chat.decode(answer) == "Yes</s>"
+    capsys.readouterr()
+    assert adapt("generate", project.output, "Hi", "--chat", "--temperature", "0") == 0
+    assert capsys.readouterr().out == "Yes\n"
 
     talks.write_text(json.dumps({"instruction": "Hi", "response": "ಬಿಸಿಲು"}) + "\n")
     assert project.run(*overrides) == 2
