@@ -55,6 +55,13 @@ class Trial:
         return (*METHODS[self.method], f"training.stages=[{stage}]")
 
 
+def bits_per_byte(model, texts):
+    """With each text read alone after the start token."""
+    pairs = bits_and_bytes(LoadedModel.load(model, Setting.choose()), texts, 2048, "Scoring")
+    bits, size = map(sum, zip(*pairs, strict=True))
+    return bits / size
+
+
 def _stop_graft_after(rounds):
     """For the rest of this process. The choice of method is still made and paid for, but not the fallback."""
     fitting.progress = lambda numbers, **_: numbers[:rounds]
@@ -66,6 +73,9 @@ class Bench:
     corpora: Path
     work: Path
 
+    def __post_init__(self):
+        self.work.mkdir(parents=True, exist_ok=True)
+
     def figures(self, trial):
         return self._kept(trial.name, self._measure, trial)
 
@@ -75,16 +85,12 @@ class Bench:
         )
 
     def score(self, folder, language, every):
-        """Bits per byte, with each line read alone after the start token."""
         lines = (self.corpora / f"eval/flores200_dev.{language}.txt").read_text("utf-8").splitlines()[::every]
-        pairs = bits_and_bytes(LoadedModel.load(folder, Setting.choose()), lines, 2048, language)
-        bits, size = map(sum, zip(*pairs, strict=True))
-        return bits / size
+        return bits_per_byte(folder, lines)
 
     def _kept(self, name, measure, *arguments):
         path = self.work / f"{name}.json"
         if not path.exists():
-            self.work.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(alone(measure, *arguments)))
         return json.loads(path.read_text())
 
@@ -95,7 +101,7 @@ class Bench:
 
         def seconds_until(step):
             started = time.process_time()
-            adapt.run(self._recipe(trial.language), *trial.overrides, f"output={folder.root}", until=step)
+            adapt.run(self.recipe(trial.language), *trial.overrides, f"output={folder.root}", until=step)
             return time.process_time() - started
 
         if trial.rounds:
@@ -118,10 +124,10 @@ class Bench:
     def _prepared(self, language):
         folder = self.work / language
         if not RunFolder(folder).tokenizer.exists():
-            adapt.run(self._recipe(language), f"output={folder}", until="tokenizer")
+            adapt.run(self.recipe(language), f"output={folder}", until="tokenizer")
         return folder
 
-    def _recipe(self, language):
+    def recipe(self, language):
         path, corpora = self.work / f"{language}.yaml", self.corpora.resolve()
         recipe = {
             "name": language,

@@ -15,6 +15,4 @@ tokenizer:
   new_tokens: 4000
 
 training:
-  batch_tokens: 1024
-  stages:
-    - {train: new_rows, tokens: 50k}
+  tokens: 100k

@@ -5,8 +5,9 @@ from transformers import PreTrainedModel
 
 from adapt.console import log
 from adapt.embeddings.calibration import calibrate
-from adapt.embeddings.fitting import Draft, Method, Sample, written_by
+from adapt.embeddings.fitting import Draft, Method, Sample
 from adapt.embeddings.graft import GRAFTED_MODULE, check_graftable, graft, is_graftable
+from adapt.embeddings.writer import write_batches
 from adapt.errors import AdaptError
 from adapt.tokenizer import TextTokenizer
 
@@ -49,7 +50,7 @@ def fit_new_rows(
 ) -> str | None:
     """Returns the method that was kept. A base that knows the language may do better with none."""
     torch.manual_seed(seed)
-    other = sample.other or written_by(model, new_ids, sample.vocabulary.start_id)
+    other = sample.other or write_batches(model, new_ids, sample.vocabulary.start_id)
     checks = sample.held_out_batches(sample.vocabulary), other[-_HARM_BATCHES:]
     best_loss, other_before = map(Draft(model).loss, checks) if only_if_better else (torch.inf, torch.inf)
     best = None

@@ -21,7 +21,6 @@ ROW_LENGTH = 32
 BATCH_ROWS = 8
 # Beside the weights, a graft holds up to two fp32 copies of the embedding matrix.
 _BYTES_PER_ENTRY = 8
-_WRITTEN_ROWS = 64
 _SCORING_LENGTH = 256
 # The counts give no chance at all to a token that the training text lacks.
 _UNSEEN_CHANCE = 1e-7
@@ -104,22 +103,3 @@ def _device_for(model: PreTrainedModel) -> torch.device:
     device = default_device()
     needed = 3 * model.num_parameters() + _BYTES_PER_ENTRY * model.get_input_embeddings().weight.numel()
     return device if device.type == "cuda" and needed < memory_available(device) else torch.device("cpu")
-
-
-def written_by(model: PreTrainedModel, new_ids: list[int], start_id: int) -> list[Batch]:
-    """Text of the kind that the base knows."""
-    writer = Draft(model)
-    network = writer.packed.restore()
-    starts = torch.full((_WRITTEN_ROWS, 1), start_id, device=writer.device)
-    with autocast(writer.device, writer.precision):
-        ids = network.generate(
-            starts,
-            attention_mask=torch.ones_like(starts),
-            do_sample=True,
-            max_new_tokens=ROW_LENGTH,
-            min_new_tokens=ROW_LENGTH,
-            suppress_tokens=new_ids,
-            pad_token_id=start_id,
-        )
-    positions = torch.arange(ROW_LENGTH).repeat(BATCH_ROWS, 1)
-    return [Batch(rows[:, :-1], positions, rows[:, 1:]) for rows in ids.split(BATCH_ROWS)]

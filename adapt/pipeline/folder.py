@@ -25,6 +25,7 @@ class RunFolder:
         self.corpus = root / "corpus"
         self.tokenizer = root / "tokenizer"
         self.tokens = root / "tokens"
+        self.written_replay = root / "written_replay"
         self.initial = root / "initial"
         self.assistant = root / "assistant"
         self.conversations = root / "conversations"
@@ -47,6 +48,7 @@ class RunFolder:
             self.corpus,
             self.tokenizer,
             self.tokens,
+            self.written_replay,
             self.initial,
             self.assistant,
             self.conversations,

@@ -11,13 +11,14 @@ from adapt.modeling.ngrams import Ngrams
 from adapt.modeling.packed import Batch
 from adapt.pipeline.fingerprints import source_weights
 from adapt.pipeline.folder import RunFolder
+from adapt.pipeline.replay import open_streams
 from adapt.recipe import Recipe
 from adapt.training.batches import Mixture, mixture_shares
 from adapt.training.conversations import Conversations
 from adapt.training.fitting import Machine
 from adapt.training.job import Job
 from adapt.training.plan import Plan
-from adapt.training.store import Stream, open_store
+from adapt.training.store import Stream
 from adapt.training.weights import Lineage
 
 # Held-out text of this many steps' worth is scored each time that training is watched.
@@ -30,7 +31,7 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
     """`recipe` is the resolved one."""
     plan, streams, vocabulary = (
         Plan.of(recipe.training),
-        open_store(folder.tokens),
+        open_streams(folder),
         tokenizer.load(folder.initial),
     )
     shares = mixture_shares(streams, source_weights(recipe), recipe.data.replay_share)
@@ -51,7 +52,7 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
 
 
 def fitting_sample(folder: RunFolder, seed: int, context: int | None) -> Sample:
-    streams, vocabulary = open_store(folder.tokens), tokenizer.load(folder.tokenizer)
+    streams, vocabulary = open_streams(folder), tokenizer.load(folder.tokenizer)
     ends = vocabulary.start_id, vocabulary.end_id
     target, replay = ([stream for stream in streams if stream.role == role] for role in ("target", "replay"))
 

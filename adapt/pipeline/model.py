@@ -10,7 +10,7 @@ from adapt.files import Json
 from adapt.pipeline.fingerprints import keys_of
 from adapt.pipeline.folder import Fingerprint, RunFolder, ensure, is_current
 from adapt.pipeline.preparation import Prepared
-from adapt.pipeline.steps import NO_REPLAY
+from adapt.pipeline.replay import replay_warnings
 from adapt.recipe.training import MACHINE_KEYS
 from adapt.training.checkpoint_list import checkpoint_to_deliver
 
@@ -27,8 +27,7 @@ def write_model(prepared: Prepared, folder: RunFolder, job: "Job") -> None:
         steps, (step, warnings) = job.plan.steps, _step_to_deliver(job)
         for warning in warnings:
             log.warning("%s", warning)
-        if prepared.recipe.base and "replay" not in job.held_out:
-            warnings.append(NO_REPLAY)  # It was logged before training.
+        warnings += replay_warnings(prepared.recipe, folder)  # These were logged before training.
         job.lineage.export(step, draft)
         tokenizer.verify(draft, job.held_out["target"])
         mix = job.mixture.tokens_before(job.plan.rows_of("text"))

@@ -13,6 +13,7 @@ from adapt.pipeline import reaches, steps
 from adapt.pipeline.fingerprints import Fingerprints
 from adapt.pipeline.folder import STEP_RECORD, RunFolder, ensure, step_record
 from adapt.pipeline.record import Progress, Record, write_record
+from adapt.pipeline.replay import ensure_written_replay, epoch_tokens, replay_warnings
 from adapt.pipeline.reporting import check_tasks
 from adapt.recipe import Recipe, dump_recipe
 from adapt.recipe.values import UNDETERMINED
@@ -57,7 +58,9 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
         return Prepared(recipe, base)
 
     ensure(folder.tokens, prints["tokenizer"], partial(steps.write_tokens, recipe, folder))
-    short_run = is_short(recipe.training, steps.epoch_tokens(recipe, folder))
+    if not progress:
+        ensure_written_replay(recipe, base, folder, prints["initial"])
+    short_run = is_short(recipe.training, epoch_tokens(recipe, folder))
     if not progress and _was_chosen_for_another_budget(recipe, folder, short_run):
         discard(folder.initial)
     initial = ensure(
@@ -81,6 +84,8 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
     record = write_record(folder, prints["training"], recipe.training, resolved)
     recipe = recipe.model_copy(update={"training": resolved})
     write_text(folder.recipe, dump_recipe(recipe))
+    for warning in replay_warnings(recipe, folder):
+        log.warning(warning)
     return Prepared(recipe, base, record)
 
 

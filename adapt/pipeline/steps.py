@@ -1,21 +1,19 @@
 """What each step before training reads from the run folder, and hands to its package."""
 
 import itertools
-import math
 from functools import partial
 from pathlib import Path
 
 from adapt import corpus, tokenizer
-from adapt.console import log
 from adapt.files import Json
 from adapt.hub import fetch_model
 from adapt.pipeline.fingerprints import text_digest
 from adapt.pipeline.folder import RunFolder
+from adapt.pipeline.replay import epoch_tokens
 from adapt.recipe import Recipe
 from adapt.training.plan import Circumstances
-from adapt.training.store import Role, open_store, write_store
+from adapt.training.store import Role, write_store
 
-NO_REPLAY = "There is no replay text, so the model will forget other languages. Set `data.replay`."
 _TOKENIZER_CHECK_BYTES = 1_000_000
 
 
@@ -86,23 +84,7 @@ def _chat_rows(folder: RunFolder, seed: int, length: int) -> int:
     return len(Conversations(folder.conversations, length, seed).rows)
 
 
-def _replay_share(recipe: Recipe, folder: RunFolder) -> float:
-    return (
-        recipe.data.replay_share
-        if any(stream.role == "replay" for stream in open_store(folder.tokens))
-        else 0
-    )
-
-
-def epoch_tokens(recipe: Recipe, folder: RunFolder) -> int:
-    streams = open_store(folder.tokens)
-    target = sum(len(s.tokens) * recipe.data.target[s.index].weight for s in streams if s.role == "target")
-    return math.ceil(target / (1 - _replay_share(recipe, folder)))
-
-
 def circumstances(recipe: Recipe, folder: RunFolder, initial: Json) -> Circumstances:
-    if recipe.base and not _replay_share(recipe, folder):
-        log.warning(NO_REPLAY)
     return Circumstances(
         epoch_tokens=epoch_tokens(recipe, folder),
         context=initial["context"],

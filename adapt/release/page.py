@@ -10,9 +10,9 @@ from adapt.evaluation.report import tables, text_change
 from adapt.files import Json
 from adapt.release import charts
 from adapt.release.account import Account
-from adapt.release.growth import growth_curve
 from adapt.release.rendering import render
 from adapt.tokenizer.comparing import readable_pieces
+from adapt.tokenizer.growth import growth_curve
 
 _SENTENCE_CHARACTERS = 64
 # The style of the figure, the words for a rise and a fall, and which of them is the better.

@@ -133,15 +133,15 @@ def resolve(settings: Training, given: Circumstances) -> Training:
     return settings.model_copy(update=filled)
 
 
+def text_budget(settings: Training, epoch_tokens: int) -> int:
+    if not settings.stages:
+        return _budget(settings.tokens, epoch_tokens)
+    return sum(_tokens(stage, epoch_tokens) for stage in settings.stages if stage.data == "text")
+
+
 def is_short(settings: Training, epoch_tokens: int) -> bool:
     """Whether the run is too short to learn the corpus's counts from its text."""
-    text = [stage for stage in settings.stages or () if stage.data == "text"]
-    budget = (
-        sum(_tokens(stage, epoch_tokens) for stage in text)
-        if settings.stages
-        else _budget(settings.tokens, epoch_tokens)
-    )
-    return budget < LARGE_BUDGET
+    return text_budget(settings, epoch_tokens) < LARGE_BUDGET
 
 
 def _budget(tokens: int | None, epoch_tokens: int) -> int:

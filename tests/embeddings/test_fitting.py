@@ -137,7 +137,7 @@ def test_a_fit_that_does_harm_is_dropped_and_needs_no_replay_text(project, finis
 
     for name, (_, modules) in choosing.METHODS.items():
         monkeypatch.setitem(choosing.METHODS, name, (harm, modules))
-    assert initialise(project, "auto", "data.replay=[]") == "subword_mean"
+    assert initialise(project, "auto", "data.replay=[]", "data.replay_share=0") == "subword_mean"
     assert same_weights(project.weights("initial"), finished.weights("initial"))
 
 

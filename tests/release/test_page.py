@@ -8,7 +8,7 @@ import pytest
 
 from adapt import corpus, tokenizer
 from adapt.release.charts import held_out_chart, loss_chart
-from adapt.release.growth import growth_curve
+from adapt.tokenizer.growth import growth_curve
 from tests.projects import wandb_history, wandb_records
 
 HOSTILE = '<img src=x onerror="document.title=1">'

@@ -95,7 +95,7 @@ def test_text_that_was_overfitted_before_a_chat_stage_is_reported(project, tmp_p
     report = project.report()
     assert report["training"]["delivered_step"] == 61
     assert "of 60, and the chat stage builds on the last" in " ".join(report["warnings"])
-    assert "There is no replay text" in " ".join(report["warnings"])
+    assert "wrote its own replay text" in " ".join(report["warnings"])
 
 
 def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base, capsys):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from adapt.files import Json, read_json
-from adapt.tokenizer import TextTokenizer
 from adapt.tokenizer.folder import spec_path
 from adapt.tokenizer.measuring import total_words
+from adapt.tokenizer.text import TextTokenizer
 
 # Of the new tokens. Most of the gain comes early, so the points lie closer there.
 _SHARES = (0, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
