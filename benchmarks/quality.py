@@ -5,6 +5,7 @@
 Every rate is chosen on held-out text. FLORES is scored only at the end of a trial.
 """
 
+import math
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -15,7 +16,7 @@ BUDGETS = (0, 100_000, 500_000)
 EQUAL_TOKENS, SHORT_TOKENS = 50_000, 6_000
 RATES = (2e-5, 6e-5, 2e-4, 6e-4, 2e-3, 6e-3)
 BASELINES = ("no extension", "transformers", "subword_mean")
-GRAFT_ROUNDS = (1, 2, 4)
+GRAFT_ROUNDS = (1, 3)
 
 
 def main():
@@ -36,41 +37,38 @@ def print_budgets(bench):
     for tokens in BUDGETS:
         found = bench.figures(Trial("kan", "defaults", tokens, every=1))
         scores = [f"{found['kan']:.3f}", f"{found['eng']:.3f}", f"{found['eng'] / english - 1:+.1%}"]
-        rows.append([f"{tokens:,}", *scores, f"{cost(bench, 'kan', found):.0f}"])
+        rows.append([f"{tokens:,}", *scores, f"{seconds(found):.0f}"])
     print_table(["tokens", "kan", "eng", "change", "seconds"], rows)
 
 
 def print_comparison(bench, language):
     rates = {method: best_rate(bench, language, method) for method in BASELINES}
-    ends = {method: bench.figures(Trial(language, method, EQUAL_TOKENS, rates[method])) for method in rates}
-    start = bench.figures(Trial(language, "defaults", 0))
-    share_left = 1 - cost(bench, language, start) / ends["subword_mean"]["training_seconds"]
+    theirs = {method: bench.figures(Trial(language, method, EQUAL_TOKENS, rates[method])) for method in rates}
+    start, usual = bench.figures(Trial(language, "defaults", 0)), theirs["subword_mean"]
+    share_left = (seconds(usual) - seconds(start)) / usual["training_seconds"]
+    tokens = math.floor(EQUAL_TOKENS * share_left / 5000) * 5000
     ours = {
-        f"defaults, graft stopped after round {rounds}": bench.figures(
-            Trial(language, "defaults", 0, rounds=rounds)
-        )
-        for rounds in GRAFT_ROUNDS
+        "defaults, untrained": start,
+        f"defaults, {tokens:,}": bench.figures(Trial(language, "defaults", tokens)),
     }
-    ours["defaults, untrained"] = start
-    tokens = int(round(EQUAL_TOKENS * share_left, -4))
-    ours[f"defaults, {tokens:,} tokens"] = bench.figures(Trial(language, "defaults", tokens))
+    on_the_way = {
+        f"graft, round {n}": bench.figures(Trial(language, "defaults", 0, rounds=n)) for n in GRAFT_ROUNDS
+    }
 
-    def saving(theirs):
-        costs = [
-            cost(bench, language, point) for point in ours.values() if point[language] <= theirs[language]
-        ]
-        return f"{theirs['training_seconds'] / min(costs):.1f}" if costs else "not reached"
+    def saving(end, points):
+        costs = [seconds(point) for point in points.values() if point[language] <= end[language]]
+        return f"{seconds(end) / min(costs):.1f}" if costs else "not reached"
 
-    rows = [["the base", "", *(f"{bench.base(name, 8):.3f}" for name in (language, "eng")), "", ""]]
-    for name, found in (ends | ours).items():
-        scores = [f"{found[language]:.3f}", f"{found['eng']:.3f}"]
-        if name in ends:
+    rows = [["the base", "", *(f"{bench.base(name, 8):.3f}" for name in (language, "eng")), "", "", ""]]
+    for name, found in (theirs | on_the_way | ours).items():
+        figures = [f"{found[language]:.3f}", f"{found['eng']:.3f}", f"{seconds(found):.0f}"]
+        if name in theirs:
             rows.append(
-                [name, f"{rates[name]:g}", *scores, f"{found['training_seconds']:.0f}", saving(found)]
+                [name, f"{rates[name]:g}", *figures, saving(found, ours), saving(found, ours | on_the_way)]
             )
         else:
-            rows.append([name, "", *scores, f"{cost(bench, language, found):.0f}", ""])
-    print_table(["method", "rate", language, "eng", "seconds", "times less for the defaults"], rows)
+            rows.append([name, "", *figures, "", ""])
+    print_table(["method", "rate", language, "eng", "seconds", "times less", "within the graft"], rows)
 
 
 def best_rate(bench, language, method):
@@ -87,10 +85,9 @@ def best_rate(bench, language, method):
     return RATES[best]
 
 
-def cost(bench, language, found):
-    """Beyond what every method spends before it trains: encoding the corpus, loading and saving."""
-    common = bench.figures(Trial(language, "subword_mean", 0))["init_seconds"]
-    return found["init_seconds"] - common + found.get("training_seconds", 0)
+def seconds(found):
+    """From the finished tokenizer to the saved model."""
+    return found["init_seconds"] + found.get("training_seconds", 0)
 
 
 if __name__ == "__main__":

@@ -96,8 +96,8 @@ class Bench:
 
     def _measure(self, trial):
         folder = RunFolder(self.work / trial.name)
-        if not folder.root.exists():
-            shutil.copytree(self._prepared(trial.language), folder.root)
+        shutil.rmtree(folder.root, ignore_errors=True)  # Work left by a stopped trial would not be charged.
+        shutil.copytree(self._prepared(trial.language), folder.root)
 
         def seconds_until(step):
             started = time.process_time()

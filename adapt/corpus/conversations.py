@@ -98,24 +98,24 @@ def _exchange(record: Record) -> list[object]:
     if isinstance(asked, str) and (context := _first_filled(record, _CONTEXTS)) not in (None, prompt):
         given = record[str(context)]
         passages = given if isinstance(given, list) else [given]
-        if any(isinstance(passage, dict | list) for passage in passages):
-            raise _BadRow(f"`{context}` is neither text nor a list of texts")
         asked = "\n\n".join([asked.strip(), *(str(part) for part in passages if not _is_empty(part))])
-    exchanges = [*_history(record), (asked, answered)]
-    roles = ("user", "assistant")
-    return [
-        {"role": role, "content": text} for pair in exchanges for role, text in zip(roles, pair, strict=True)
-    ]
+    return [*_history(record.get("history")), *_turns(asked, answered)]
 
 
-def _history(record: Record) -> list[list[object]]:
-    """Earlier exchanges, as Alpaca's format gives them."""
-    if not _first_filled(record, ("history",)):
-        return []
-    pairs = parse_line(text) if isinstance(text := record["history"], str) else record["history"]
-    if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):
-        raise _BadRow("`history` is not a list of [prompt, response] pairs")
-    return pairs
+def _turns(asked: object, answered: object) -> list[object]:
+    return [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
+
+
+def _history(value: object) -> list[object]:
+    """Earlier turns, as messages or as Alpaca's pairs. A column of that name may also be about the past."""
+    earlier = parse_line(value) if isinstance(value, str) else value
+    turns: list[object] = []
+    for entry in earlier if isinstance(earlier, list) else ():
+        if isinstance(entry, list) and len(entry) == 2:
+            turns += _turns(*entry)
+        elif isinstance(entry, dict) and entry.keys() & {"role", "from"}:
+            turns.append(entry)
+    return turns
 
 
 def _turn(message: object) -> dict[str, str]:

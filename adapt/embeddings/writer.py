@@ -18,8 +18,8 @@ from adapt.modeling.storage import context_length, load_model
 
 _ROWS = 64
 _DOCUMENT_TOKENS = 128
-# A few minutes of writing, for a base that suits the device.
-_MOST_TOKENS = {"cpu": 64_000, "cuda": 1_000_000}
+# Tokens times parameters: a few minutes of writing.
+_MOST_WORK = {"cpu": 1e13, "cuda": 4e15}
 # A document that stopped anywhere else would teach the model to stop there.
 _WHOLE_SENTENCES = re.compile(r".*[.!?。।\n]", re.DOTALL)
 
@@ -61,7 +61,8 @@ def write_documents(base: Path, tokens: int, seed: int) -> list[str]:
     writer, rows = _Writer(model, vocabulary.start_id), len(model.get_input_embeddings().weight)
     length = min(_DOCUMENT_TOKENS, (context_length(model.config) or _DOCUMENT_TOKENS) - 1)
     special = [index for index, token in vocabulary.added.items() if token.special and index < rows]
-    rounds = math.ceil(min(tokens, _MOST_TOKENS[writer.draft.device.type]) / (_ROWS * length))
+    affordable = _MOST_WORK[writer.draft.device.type] / model.num_parameters()
+    rounds = math.ceil(min(tokens, affordable) / (_ROWS * length))
     torch.manual_seed(seed)
     texts = []
     for _ in progress(range(rounds), desc="Writing replay text"):

@@ -14,6 +14,7 @@ from adapt.recipe.values import Section
 
 EVAL_KEY = "data.eval"
 INSTRUCT_KEY, CHAT_KEY = "model.instruct", "data.chat"
+_WRITTEN_KEY = "written_replay/"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Fingerprints:
         A set can then be added to a finished run, unless the run was trained on it.
         """
         return Fingerprints(self.own | {"tokenizer": self.own["tokenizer"] | {EVAL_KEY: digest}})
+
+    def given_written_replay(self, exists: bool) -> "Fingerprints":
+        """That text cannot be written again to the letter, so training that used it cannot go on without."""
+        mix = {key: value for key, value in self.own["training"].items() if key != _WRITTEN_KEY}
+        return Fingerprints(self.own | {"training": mix | ({_WRITTEN_KEY: True} if exists else {})})
 
     def __getitem__(self, step: str) -> Fingerprint:
         steps = list(self.own)

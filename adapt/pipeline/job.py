@@ -18,7 +18,7 @@ from adapt.training.conversations import Conversations
 from adapt.training.fitting import Machine
 from adapt.training.job import Job
 from adapt.training.plan import Plan
-from adapt.training.store import Stream
+from adapt.training.store import Stream, open_store
 from adapt.training.weights import Lineage
 
 # Held-out text of this many steps' worth is scored each time that training is watched.
@@ -52,7 +52,7 @@ def training_job(recipe: Recipe, folder: RunFolder) -> Job:
 
 
 def fitting_sample(folder: RunFolder, seed: int, context: int | None) -> Sample:
-    streams, vocabulary = open_streams(folder), tokenizer.load(folder.tokenizer)
+    streams, vocabulary = open_store(folder.tokens), tokenizer.load(folder.tokenizer)
     ends = vocabulary.start_id, vocabulary.end_id
     target, replay = ([stream for stream in streams if stream.role == role] for role in ("target", "replay"))
 

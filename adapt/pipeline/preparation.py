@@ -38,7 +38,7 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
     if trains:
         for name in filter(None, (recipe.base, recipe.instruct)):
             fetch_model(name, weights=True, pins=pins)
-        prints = prints.given_models(recipe, pins)
+        prints = prints.given_models(recipe, pins).given_written_replay(folder.written_replay.exists())
     if restart:
         folder.set_training_aside()
     progress = Progress.of(folder)
@@ -60,6 +60,7 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
     ensure(folder.tokens, prints["tokenizer"], partial(steps.write_tokens, recipe, folder))
     if not progress:
         ensure_written_replay(recipe, base, folder, prints["initial"])
+        prints = prints.given_written_replay(folder.written_replay.exists())
     short_run = is_short(recipe.training, epoch_tokens(recipe, folder))
     if not progress and _was_chosen_for_another_budget(recipe, folder, short_run):
         discard(folder.initial)

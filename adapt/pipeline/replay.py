@@ -13,6 +13,7 @@ from adapt.training.store import Stream, open_store, write_store
 
 _PASSES_WANTED = 4
 _MOST_PASSES = 20
+_MOST_TOKENS = 1_000_000
 
 
 def open_streams(folder: RunFolder) -> list[Stream]:
@@ -28,14 +29,17 @@ def epoch_tokens(recipe: Recipe, folder: RunFolder) -> int:
 
 def ensure_written_replay(recipe: Recipe, base: Path | None, folder: RunFolder, inputs: Fingerprint) -> None:
     """Only before training begins: from then on, the mixture must stay as it is."""
+    from adapt.modeling.hardware import default_device
+
     streams = open_store(folder.tokens)
-    if base and recipe.data.replay_share and not _replay_tokens(streams):
-        tokens = math.ceil(_replay_budget(recipe, streams) / _PASSES_WANTED)
-        ensure(
-            folder.written_replay, inputs | {"tokens": tokens}, partial(_write, recipe, base, folder, tokens)
-        )
-    else:
+    if not (base and recipe.data.replay_share) or _replay_tokens(streams):
         discard(folder.written_replay)
+        return
+    tokens = min(math.ceil(_replay_budget(recipe, streams) / _PASSES_WANTED), _MOST_TOKENS)
+    inputs = {key: value for key, value in inputs.items() if not key.startswith("embeddings.")}
+    # A GPU writes again what a login node's CPU had to cut short.
+    inputs |= {"tokens": tokens, "device": default_device().type}
+    ensure(folder.written_replay, inputs, partial(_write, recipe, base, folder, tokens))
 
 
 def replay_warnings(recipe: Recipe, folder: RunFolder) -> list[str]:
@@ -48,7 +52,7 @@ def replay_warnings(recipe: Recipe, folder: RunFolder) -> list[str]:
         return []
     passes = _replay_budget(recipe, streams) / tokens
     repeats = f" It is short, and passes {passes:,.0f} times." if passes > _MOST_PASSES else ""
-    return [f"The base wrote its own replay text, so forgetting is not measured.{repeats} Set `data.replay`."]
+    return [f"The recipe has no `data.replay`, so the base wrote its own replay text.{repeats}"]
 
 
 def _write(recipe: Recipe, base: Path, folder: RunFolder, tokens: int, draft: Path) -> None:

@@ -143,6 +143,7 @@ def test_a_journal_is_left_out_only_beside_its_database(tmp_path, pattern):
 def test_lines_of_json_cells_are_not_one_list(read):
     with pytest.raises(AdaptError, match="most rows are bad"):
         read("a.jsonl", '["id1", "Rain."]\n["id2", "Sun."]\n')
+    assert read("a.jsonl", '[{"text": "a"}, {"text": "b"}]\n[{"text": "c"}]\n') == ["a", "b", "c"]
 
 
 def test_a_list_beside_the_text_is_named(read, caplog):
@@ -151,10 +152,10 @@ def test_a_list_beside_the_text_is_named(read, caplog):
 
 
 @pytest.mark.parametrize("header", ["id,text,url", '"id";"Text"'])
-def test_a_table_named_as_text_is_refused(read, header):
-    with pytest.raises(AdaptError, match="`format: csv`"):
-        read("a.txt", f"{header}\n1,Rain.,x\n")
-    assert read("a.txt", "Rain, text, sun\n") == ["Rain, text, sun"]
+def test_a_table_named_as_text_is_pointed_out(read, header, caplog):
+    assert read("a.txt", "Rain, text, sun\n") == ["Rain, text, sun"] and not caplog.text
+    assert read("a.txt", f"{header}\n1,Rain.,x\n") == [header, "1,Rain.,x"]
+    assert "set `format: csv`" in caplog.text
 
 
 def test_a_remark_is_made_once_with_its_count(read, caplog):

@@ -111,9 +111,9 @@ def test_an_empty_cell_from_pandas_is_not_the_word_nan(tmp_path):
     assert conversations(save(tmp_path / "a.jsonl", list(map(json.dumps, rows)))) == [EXCHANGE]
 
 
-def test_earlier_exchanges_come_first(tmp_path):
-    asked = EXCHANGE[0]["content"]
-    record = {"instruction": asked, "output": "Water.", "history": [[asked, "Water."]]}
+@pytest.mark.parametrize("history", [EXCHANGE, [[turn["content"] for turn in EXCHANGE]]])
+def test_earlier_exchanges_come_first(tmp_path, history):
+    record = {"instruction": EXCHANGE[0]["content"], "output": "Water.", "history": history}
     assert conversations(save(tmp_path / "a.json", json.dumps(record))) == [EXCHANGE * 2]
 
 

@@ -12,7 +12,7 @@ def test_the_base_writes_replay_text_in_whole_sentences(project):
     assert project.run(NONE) == 0
     mix, warnings = project.report()["training"]["mix"], project.report()["warnings"]
     assert mix["replay.0"] / sum(mix.values()) == 0.25
-    assert "The base wrote its own replay text, so forgetting is not measured. Set `data.replay`." in warnings
+    assert "The recipe has no `data.replay`, so the base wrote its own replay text." in warnings
     documents = json.loads((project.output / "written_replay" / "documents.json").read_text())
     assert len(set(documents)) > 20 and not any("<s>" in text or "</s>" in text for text in documents)
     assert sum(text[-1] in ".!?" for text in documents) > len(documents) / 2
@@ -42,3 +42,7 @@ def test_a_lengthened_run_keeps_its_text_and_says_when_that_wears_thin(project, 
     assert project.run(NONE, "training.stages.2={train: all, tokens: 1M}", "--until", "embeddings") == 0
     assert (project.output / "written_replay" / "replay.0.bin").read_bytes() == before.read_bytes()
     assert "It is short, and passes" in capsys.readouterr().err
+
+    shutil.rmtree(project.output / "written_replay")
+    assert project.run(NONE) == 2
+    assert "done with another written_replay/" in capsys.readouterr().err

@@ -64,7 +64,8 @@ def parse_line(line: str) -> object:
 def _has_lines(file: File, source: Source) -> bool:
     pieces = read_lines(file.path, source.encoding, pieces_of=_PIECE)
     head = list(islice(filter(str.strip, pieces), 2))
-    if len(head) == 2 and isinstance(parse_line(head[0]), list) and file.format == "jsonl":
+    cells = parse_line(head[0]) if len(head) == 2 and file.format == "jsonl" else None
+    if isinstance(cells, list) and len(cells) > 1 and not any(isinstance(cell, dict) for cell in cells):
         return True  # Rows of cells, which read as one list would make each cell a document.
     if not head or source.table or head[0].strip() == "{" or head[0].lstrip().startswith("["):
         return not head

@@ -5,7 +5,7 @@ from itertools import islice
 
 from adapt.corpus.paths import File
 from adapt.corpus.readers.json_files import parse_line
-from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Landmarks, Rows, is_named, too_long
+from adapt.corpus.readers.rows import MAX_DOCUMENT_BYTES, Landmarks, Remark, Rows, is_named, too_long
 from adapt.corpus.readers.streams import read_lines
 from adapt.errors import AdaptError
 from adapt.recipe.data import Source
@@ -19,7 +19,10 @@ def read_text(file: File, source: Source, landmarks: Landmarks) -> Rows:
     if landmarks is not None:
         raise AdaptError(f"{file.path} is plain text, which has no columns. Give a table, or set `format`.")
     if source.format is None:
-        _refuse_disguised(file, source)
+        head = list(islice(filter(str.strip, read_lines(file.path, source.encoding)), 3))
+        _refuse_disguised(file, head)
+        if head and _is_csv_header(head[0]):
+            yield "line", 1, Remark("this looks like the header of a table; if it is, set `format: csv`")
     numbered = enumerate(read_lines(file.path, source.encoding), 1)
     if source.document == "line":
         yield from (("line", number, line) for number, line in numbered if line and not line.isspace())
@@ -41,9 +44,13 @@ def read_text(file: File, source: Source, landmarks: Landmarks) -> Rows:
         yield "line", start, "".join(gathered)
 
 
-def _refuse_disguised(file: File, source: Source) -> None:
+def _is_csv_header(line: str) -> bool:
+    names = re.findall(r"\w+", line) if _NAMES_IN_A_ROW.fullmatch(line) else []
+    return any(is_named(name, None) for name in names)
+
+
+def _refuse_disguised(file: File, head: list[str]) -> None:
     """Spreadsheets export tables as .txt, and wikiextractor gives its output no suffix."""
-    head = list(islice(filter(str.strip, read_lines(file.path, source.encoding)), 3))
     first, start = "".join(head[:1]), "".join(head).lstrip()
     if _WIKI_START.match(start):
         raise AdaptError(
@@ -57,8 +64,6 @@ def _refuse_disguised(file: File, source: Source) -> None:
         likely = "json"
     elif "\t" in first and any(is_named(cell.strip('"\n'), None) for cell in first.split("\t")):
         likely = "tsv"
-    elif _NAMES_IN_A_ROW.fullmatch(first) and any(is_named(cell, None) for cell in re.findall(r"\w+", first)):
-        likely = "csv"
     else:
         return
     raise AdaptError(
