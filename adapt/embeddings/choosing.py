@@ -18,7 +18,8 @@ METHODS: dict[str, tuple[Method, tuple[str, ...]]] = {
 }
 # A graft drowns out what a model knows of the language, so the counts must be this far ahead of it.
 _COUNTS_LEAD = 1.15
-_MOST_HARM = 1.02
+# A sound graft costs real text under 1%, and the wilder text that a model samples about 2%.
+_MOST_HARM = 1.05
 _HARM_BATCHES = 2
 
 
