@@ -5,6 +5,7 @@
 Every rate is chosen on held-out text. FLORES is scored only at the end of a trial.
 """
 
+import itertools
 import math
 from argparse import ArgumentParser
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from adapt.console import print_table
 from benchmarks.quality_trials import Bench, Trial
 
-BUDGETS = (0, 100_000, 500_000)
+BUDGETS = (100_000, 500_000)
 EQUAL_TOKENS, SHORT_TOKENS = 50_000, 6_000
 RATES = (2e-5, 6e-5, 2e-4, 6e-4, 2e-3, 6e-3)
 BASELINES = ("no extension", "transformers", "subword_mean")
@@ -34,10 +35,11 @@ def main():
 def print_budgets(bench):
     english = bench.base("eng", 1)
     rows = [["the base", f"{bench.base('kan', 1):.3f}", f"{english:.3f}", "", ""]]
-    for tokens in BUDGETS:
-        found = bench.figures(Trial("kan", "defaults", tokens, every=1))
+    for budget, is_trained in itertools.product(BUDGETS, (False, True)):
+        tokens, planned = (budget, None) if is_trained else (0, budget)
+        found = bench.figures(Trial("kan", "defaults", tokens, every=1, planned=planned))
         scores = [f"{found['kan']:.3f}", f"{found['eng']:.3f}", f"{found['eng'] / english - 1:+.1%}"]
-        rows.append([f"{tokens:,}", *scores, f"{seconds(found):.0f}"])
+        rows.append([f"{tokens:,} of {budget:,}", *scores, f"{seconds(found):.0f}"])
     print_table(["tokens", "kan", "eng", "change", "seconds"], rows)
 
 

@@ -19,7 +19,7 @@ from adapt.hub import fetch_model
 from adapt.pipeline.folder import RunFolder, step_record
 from benchmarks.quality_trials import BASE, Bench, bits_per_byte
 
-TOKENS = 30_000
+TOKENS = 15_000
 # Model-written, and of another kind than any replay text.
 ENGLISH = (Path(__file__).parents[1] / "recipes/quickstart/english.txt").read_text("utf-8").splitlines()
 QUESTIONS = (

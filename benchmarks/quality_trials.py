@@ -5,6 +5,7 @@ processes can share out the trials. Costs are CPU seconds, which a busy machine 
 """
 
 import json
+import re
 import shutil
 import time
 from dataclasses import dataclass
@@ -41,15 +42,17 @@ class Trial:
     """Every so many lines of FLORES are scored. With 0, none is."""
     rounds: int | None = None
     """Stop the graft after so many of its rounds, to see a point on its way."""
+    planned: int | None = None
+    """With no `tokens`: the budget that the rows are initialised for."""
 
     @property
     def name(self):
-        return "-".join(map(str, vars(self).values())).removesuffix("-None").replace(" ", "_")
+        return re.sub("(-None)+$", "", "-".join(map(str, vars(self).values()))).replace(" ", "_")
 
     @property
     def overrides(self):
         if not self.rate:
-            return (*METHODS[self.method], f"training.tokens={self.tokens or 1}")
+            return (*METHODS[self.method], f"training.tokens={self.tokens or self.planned or 1}")
         rows = "" if self.method == "no extension" else f", embedding_lr: {10 * self.rate:g}"
         stage = f"{{train: all, tokens: {self.tokens}, lr: {self.rate:g}{rows}}}"
         return (*METHODS[self.method], f"training.stages=[{stage}]")

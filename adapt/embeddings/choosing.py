@@ -1,19 +1,22 @@
 """Which way of fitting the new rows suits a base. For `auto`, held-out text decides."""
 
+from functools import partial
+
 import torch
 from transformers import PreTrainedModel
 
 from adapt.console import log
 from adapt.embeddings.calibration import calibrate
 from adapt.embeddings.fitting import Draft, Method, Sample
-from adapt.embeddings.graft import GRAFTED_MODULE, check_graftable, graft, is_graftable
+from adapt.embeddings.graft import GRAFTED_MODULE, check_graftable, graft_bigrams, is_graftable
 from adapt.embeddings.writer import write_batches
 from adapt.errors import AdaptError
 from adapt.tokenizer import TextTokenizer
 
 # With the modules that each one changes, beside the new rows.
 METHODS: dict[str, tuple[Method, tuple[str, ...]]] = {
-    "grafted": (graft, (GRAFTED_MODULE,)),
+    "grafted": (partial(graft_bigrams, loudness=1.1), (GRAFTED_MODULE,)),
+    "lightly_grafted": (partial(graft_bigrams, loudness=0.4), (GRAFTED_MODULE,)),
     "calibrated": (calibrate, ()),
 }
 # A graft drowns out what a model knows of the language, so the counts must be this far ahead of it.
@@ -24,20 +27,17 @@ _HARM_BATCHES = 2
 
 
 def choose_methods(
-    init: str, base: PreTrainedModel, vocabulary: TextTokenizer, sample: Sample, short_run: bool
+    init: str, base: PreTrainedModel, vocabulary: TextTokenizer, sample: Sample, graft: str | None
 ) -> list[str]:
     """In the order in which to try them. `vocabulary` is the base's own."""
-    if init == "grafted":
-        check_graftable(base.config)
     if init != "auto":
+        if GRAFTED_MODULE in METHODS[init][1]:
+            check_graftable(base.config)
         return [init]
-    may_graft = short_run and is_graftable(base.config)
-    if (
-        may_graft
-        and Draft(base).loss(sample.held_out_batches(vocabulary)) > _COUNTS_LEAD * sample.counts_loss
-    ):
-        return ["grafted", "calibrated"]
-    return ["calibrated"]
+    if not (graft and is_graftable(base.config)):
+        return ["calibrated"]
+    base_loss = Draft(base).loss(sample.held_out_batches(vocabulary))
+    return [graft, "calibrated"] if base_loss > _COUNTS_LEAD * sample.counts_loss else ["calibrated"]
 
 
 def fit_new_rows(

@@ -37,15 +37,15 @@ def adapt_base(
     init: str = "subword_mean",
     sample_for: Callable[[int | None], Sample] | None = None,
     *,
-    short_run: bool = False,
+    graft: str | None = None,
 ) -> Json:
-    """To fit the rows takes a sample, for the base's context length. `auto` grafts only for a short run."""
+    """To fit the rows takes a sample, for the base's context length. `auto` may try `graft`."""
     model, base_vocabulary = load_model(base), tokenizer.load(base)
     pieces = pieces_with_rows(model, tokenizer.base_pieces(base, tokenizer_folder))
     new_ids = new_token_ids(pieces)
     fits = new_ids and init in ("auto", *METHODS)
     sample = sample_for(context_length(model.config)) if fits and sample_for else None
-    methods = choose_methods(init, model, base_vocabulary, sample, short_run) if sample else []
+    methods = choose_methods(init, model, base_vocabulary, sample, graft) if sample else []
     replace_vocabulary(model, pieces, base_vocabulary.size, seed)
     _carry_special_ids(model, pieces, tokenizer.load(tokenizer_folder).special_ids)
     used = "subword_mean"

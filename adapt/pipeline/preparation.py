@@ -16,10 +16,11 @@ from adapt.pipeline.record import Progress, Record, write_record
 from adapt.pipeline.replay import ensure_written_replay, epoch_tokens, replay_warnings
 from adapt.pipeline.reporting import check_tasks
 from adapt.recipe import Recipe, dump_recipe
+from adapt.recipe.training import graft_for
 from adapt.recipe.values import UNDETERMINED
 from adapt.release.licence import flag_conflicts
 from adapt.release.upload import check_repository
-from adapt.training.plan import is_short, resolve
+from adapt.training.plan import resolve, text_budget
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,11 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
     if not progress:
         ensure_written_replay(recipe, base, folder, prints["initial"])
         prints = prints.given_written_replay(folder.written_replay.exists())
-    short_run = is_short(recipe.training, epoch_tokens(recipe, folder))
-    if not progress and _was_chosen_for_another_budget(recipe, folder, short_run):
+    graft = graft_for(text_budget(recipe.training, epoch_tokens(recipe, folder)))
+    if not progress and _was_chosen_for_another_budget(recipe, folder, graft):
         discard(folder.initial)
     initial = ensure(
-        folder.initial, prints["initial"], partial(steps.write_initial, recipe, base, folder, short_run)
+        folder.initial, prints["initial"], partial(steps.write_initial, recipe, base, folder, graft)
     )
     if recipe.instruct or recipe.data.chat:
         ensure(
@@ -90,14 +91,10 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Prepared:
     return Prepared(recipe, base, record)
 
 
-def _was_chosen_for_another_budget(recipe: Recipe, folder: RunFolder, short_run: bool) -> bool:
+def _was_chosen_for_another_budget(recipe: Recipe, folder: RunFolder, graft: str | None) -> bool:
     """The budget is in no fingerprint, so that a run can be lengthened. Yet `auto` goes by it."""
     summary = step_record(folder.initial)["summary"] if (folder.initial / STEP_RECORD).exists() else {}
-    return (
-        bool(recipe.base)
-        and recipe.embeddings.init == "auto"
-        and summary.get("short_run", short_run) != short_run
-    )
+    return bool(recipe.base) and recipe.embeddings.init == "auto" and summary.get("graft", graft) != graft
 
 
 def _check_access(recipe: Recipe, pins: dict[str, str], until: str) -> Path | None:

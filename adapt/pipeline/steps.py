@@ -39,20 +39,22 @@ def write_tokenizer(recipe: Recipe, base: Path | None, folder: RunFolder, draft:
     )
 
 
-def write_initial(recipe: Recipe, base: Path | None, folder: RunFolder, short_run: bool, draft: Path) -> Json:
+def write_initial(
+    recipe: Recipe, base: Path | None, folder: RunFolder, graft: str | None, draft: Path
+) -> Json:
     from adapt import embeddings
     from adapt.pipeline.job import fitting_sample
 
     if base:
         sample = partial(fitting_sample, folder, recipe.seed)
         summary = embeddings.adapt_base(
-            base, folder.tokenizer, recipe.seed, draft, recipe.embeddings.init, sample, short_run=short_run
+            base, folder.tokenizer, recipe.seed, draft, recipe.embeddings.init, sample, graft=graft
         )
     else:
         assert recipe.model and recipe.model.scratch
         summary = embeddings.create_random(recipe.model.scratch, folder.tokenizer, recipe.seed, draft)
     tokenizer.verify(draft, corpus.Corpus(folder.corpus).held_out("target", _TOKENIZER_CHECK_BYTES // 10))
-    return summary | {"short_run": short_run}
+    return summary | {"graft": graft}
 
 
 def write_tokens(recipe: Recipe, folder: RunFolder, draft: Path) -> None:

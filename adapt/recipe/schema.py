@@ -40,7 +40,7 @@ class Model(Section):
 
 
 class Embeddings(Section):
-    init: Literal["auto", "grafted", "calibrated", "subword_mean", "transformers"] = "auto"
+    init: Literal["auto", "grafted", "lightly_grafted", "calibrated", "subword_mean", "transformers"] = "auto"
 
 
 class Tracking(Section):

@@ -23,6 +23,12 @@ DEFAULT_RANK = 16
 DEFAULT_EPOCHS = 2
 DEFAULT_NEW_ROWS_SHARE = 0.2
 LARGE_BUDGET = 5_000_000
+_SMALL_BUDGET = 200_000
+
+
+def graft_for(budget: int) -> str | None:
+    """A loud graft starts best and a light one learns faster. A long run learns the counts from its text."""
+    return "grafted" if budget < _SMALL_BUDGET else "lightly_grafted" if budget < LARGE_BUDGET else None
 
 
 def default_backbone_rate(budget: int, width: int, *, grafted: bool = False) -> float:

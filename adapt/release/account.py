@@ -81,7 +81,7 @@ class Account:
         start = "It starts from random weights."
         if self.base:
             start = f"{embeddings['new_rows']:,} new embeddings were initialised by `{embeddings['init']}`."
-            if embeddings["init"] == "grafted":
+            if embeddings["init"].endswith("grafted"):
                 start += " That also rewired a few neurons of the first layer to read them."
         yield "Model", f"{embeddings['parameters']:,} parameters. {start}"
         stages = "; then ".join(map(self._stage, self.recipe.training.stages or ()))

@@ -139,11 +139,6 @@ def text_budget(settings: Training, epoch_tokens: int) -> int:
     return sum(_tokens(stage, epoch_tokens) for stage in settings.stages if stage.data == "text")
 
 
-def is_short(settings: Training, epoch_tokens: int) -> bool:
-    """Whether the run is too short to learn the corpus's counts from its text."""
-    return text_budget(settings, epoch_tokens) < LARGE_BUDGET
-
-
 def _budget(tokens: int | None, epoch_tokens: int) -> int:
     return tokens or DEFAULT_EPOCHS * epoch_tokens
 

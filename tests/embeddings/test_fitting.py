@@ -113,6 +113,7 @@ def test_a_base_that_takes_no_graft_is_named_or_calibrated(tmp_path, capsys):
 def test_auto_grafts_for_a_short_run_and_chooses_again_for_a_long_one(tmp_path):
     project = project_on(tmp_path, **WIDE)
     assert initialise(project, "auto") == "grafted"
+    assert initialise(project, "auto", "training.stages=[{train: all, tokens: 200k}]") == "lightly_grafted"
     assert initialise(project, "auto", "training.stages=[{train: all, tokens: 5M}]") == "calibrated"
 
 

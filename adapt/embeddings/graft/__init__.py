@@ -6,7 +6,7 @@ to fire for new tokens only. They write a code from the token's row into the res
 enough for the head to read it. The architecture stays as it was, and training can undo it all.
 """
 
-from adapt.embeddings.graft.fitting import graft
+from adapt.embeddings.graft.fitting import graft_bigrams
 from adapt.embeddings.graft.neurons import GRAFTED_MODULE, check_graftable, is_graftable
 
-__all__ = ["GRAFTED_MODULE", "check_graftable", "graft", "is_graftable"]
+__all__ = ["GRAFTED_MODULE", "check_graftable", "graft_bigrams", "is_graftable"]

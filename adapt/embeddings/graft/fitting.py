@@ -28,21 +28,26 @@ _ANCHOR_MARGIN = 1.0
 _NOISE_ROUNDS = 4
 
 
-def graft(
+def graft_bigrams(
     packed: PackedModel,
     new_ids: Tensor,
     bigrams: Ngrams,
     target: Sequence[Batch],
     other: Sequence[Batch],
     forward: torch.autocast,
+    *,
+    loudness: float,
 ) -> None:
-    """Change the new rows and the first layer's MLP, so that the model predicts as the counts do."""
+    """Change the new rows and the first layer's MLP, so that the model predicts as the counts do.
+
+    `loudness` is the length of what the neurons write, beside that of the stream at the last layer.
+    """
     steps = max(_LEAST_STEPS, _PASSES * len(new_ids) // (_AFTER_NEW * _ROUNDS))
     done = torch.arange(_ROUNDS * steps)
     rate_shares = torch.minimum((done + 1) / _WARMUP_STEPS, 2 * (1 - done / len(done))).clamp(max=1)
     in_other = Recording.join([record(packed, batch, forward) for batch in other])
     with new_ids.device, torch.enable_grad():
-        shortcut = Shortcut(packed, new_ids, bigrams, in_other)
+        shortcut = Shortcut(packed, new_ids, bigrams, in_other, loudness)
         shortcut.install_rows(packed)
         recorded = Recording.join([record(packed, batch, forward) for batch in target[-_WIRING_BATCHES:]])
         shortcut.neurons = wire_neurons(packed, shortcut.directions, in_other, recorded)

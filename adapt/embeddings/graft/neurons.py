@@ -31,7 +31,7 @@ def is_graftable(config: PreTrainedConfig) -> bool:
 def check_graftable(config: PreTrainedConfig) -> None:
     if not is_graftable(config):
         raise AdaptError(
-            f"`embeddings.init: grafted` needs a base of type {', '.join(_FAMILIES)}, with no bias in its "
+            f"A grafted `embeddings.init` needs a base of type {', '.join(_FAMILIES)}, with no bias in its "
             f"MLP, and this is a {config.model_type}. Use `auto` or `calibrated`."
         )
 

@@ -14,8 +14,6 @@ from adapt.modeling.packed import PackedModel
 
 # The marker and a unit of code, beside the length of the base's rows about their mean.
 _MARKER_SIZE, _CODE_SIZE = 0.85, 0.064
-# What the neurons write, beside the stream at the last layer. Louder starts better, and learns slower.
-_LOUDNESS = 1.1
 _LOUDNESS_SAMPLE = 1024
 _SPARE_FACTORS = 16
 _CODE_START, _FACTOR_START = 0.4, 0.3
@@ -31,14 +29,16 @@ class Shortcut(nn.Module):
 
     neurons: Neurons
 
-    def __init__(self, packed: PackedModel, new_ids: Tensor, bigrams: Ngrams, other: Recording) -> None:
+    def __init__(
+        self, packed: PackedModel, new_ids: Tensor, bigrams: Ngrams, other: Recording, loudness: float
+    ) -> None:
         super().__init__()
         self.final_norm, self.tied = packed.body.norm, packed.output_rows is None
         self.frequency, old = bigrams.frequency[new_ids] + 1e-7, packed.input_rows.old.float()
         self.directions = directions = Directions.quietest(old, other.attended, other.hidden)
         self.whitened = _whitening(other.hidden, directions.rest)
         size = torch.cdist(old, old.mean(0, keepdim=True)).mean()
-        self.code_size, self.loudness = _CODE_SIZE * size, _LOUDNESS * other.residual.norm(dim=1).median()
+        self.code_size, self.loudness = _CODE_SIZE * size, loudness * other.residual.norm(dim=1).median()
 
         # What the tokens' pieces have in common tells the layers which script this is.
         means = [self.frequency @ rows.blocks[-1].float() / self.frequency.sum() for rows in packed.matrices]
