@@ -54,7 +54,9 @@ def print_comparison(bench, language):
         f"defaults, {tokens:,}": bench.figures(Trial(language, "defaults", tokens)),
     }
     on_the_way = {
-        f"graft, round {n}": bench.figures(Trial(language, "defaults", 0, rounds=n)) for n in GRAFT_ROUNDS
+        f"graft, round {n}": bench.figures(Trial(language, "defaults", 0, rounds=n))
+        for n in GRAFT_ROUNDS
+        if start["init"] == "grafted"
     }
 
     def saving(end, points):

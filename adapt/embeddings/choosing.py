@@ -24,17 +24,27 @@ _COUNTS_LEAD = 1.15
 # A sound graft costs real text under 1%, and the wilder text that a model samples about 2%.
 _MOST_HARM = 1.05
 _HARM_BATCHES = 2
+# A graft links new tokens to new ones. In a script that the base has, half of a text is old tokens.
+_LEAST_NEW_SHARE = 2 / 3
 
 
 def choose_methods(
-    init: str, base: PreTrainedModel, vocabulary: TextTokenizer, sample: Sample, graft: str | None
+    init: str,
+    base: PreTrainedModel,
+    vocabulary: TextTokenizer,
+    new_ids: list[int],
+    sample: Sample,
+    graft: str | None,
 ) -> list[str]:
     """In the order in which to try them. `vocabulary` is the base's own."""
     if init != "auto":
         if GRAFTED_MODULE in METHODS[init][1]:
             check_graftable(base.config)
         return [init]
-    if not (graft and is_graftable(base.config)):
+    if (
+        not (graft and is_graftable(base.config))
+        or sample.bigrams.frequency[new_ids].sum() < _LEAST_NEW_SHARE
+    ):
         return ["calibrated"]
     base_loss = Draft(base).loss(sample.held_out_batches(vocabulary))
     return [graft, "calibrated"] if base_loss > _COUNTS_LEAD * sample.counts_loss else ["calibrated"]

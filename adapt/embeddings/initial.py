@@ -45,7 +45,7 @@ def adapt_base(
     new_ids = new_token_ids(pieces)
     fits = new_ids and init in ("auto", *METHODS)
     sample = sample_for(context_length(model.config)) if fits and sample_for else None
-    methods = choose_methods(init, model, base_vocabulary, sample, graft) if sample else []
+    methods = choose_methods(init, model, base_vocabulary, new_ids, sample, graft) if sample else []
     replace_vocabulary(model, pieces, base_vocabulary.size, seed)
     _carry_special_ids(model, pieces, tokenizer.load(tokenizer_folder).special_ids)
     used = "subword_mean"

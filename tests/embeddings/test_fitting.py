@@ -117,6 +117,11 @@ def test_auto_grafts_for_a_short_run_and_chooses_again_for_a_long_one(tmp_path):
     assert initialise(project, "auto", "training.stages=[{train: all, tokens: 5M}]") == "calibrated"
 
 
+def test_auto_does_not_graft_where_most_of_the_text_keeps_old_tokens(tmp_path, monkeypatch):
+    monkeypatch.delitem(choosing.METHODS, "grafted")
+    assert initialise(project_on(tmp_path, **WIDE), "auto", "tokenizer.new_tokens=5") == "calibrated"
+
+
 def test_a_run_that_has_begun_keeps_its_graft_when_it_is_lengthened(tmp_path):
     project, first = project_on(tmp_path, **WIDE), "{train: all, tokens: 160}"
     assert project.run("embeddings.init=auto", f"training.stages=[{first}]", "--until", "training") == 0
