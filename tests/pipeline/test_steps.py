@@ -114,7 +114,7 @@ def test_a_result_that_is_worse_than_its_base_says_so(project):
 def test_a_finished_model_is_a_base_and_generates(finished, tmp_path, capsys):
     second = Project.create(tmp_path, finished.output / "model")
     assert second.run("tokenizer={method: keep}", "training.tokens=320", "data.replay=[]") == 0
-    assert "will forget" in capsys.readouterr().err
+    assert "wrote its own replay text" in capsys.readouterr().err
     before, after = finished.report()["sets"]["target"]["result"], second.report()["sets"]["target"]["base"]
     assert after["bits_per_byte"] == pytest.approx(before["bits_per_byte"])
     assert adapt("generate", second.output, "ಮಳೆ ", "--max-new-tokens", "5") == 0

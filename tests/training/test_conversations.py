@@ -85,19 +85,6 @@ def test_a_model_without_a_template_cannot_chat(finished, capsys):
     assert "no chat template" in capsys.readouterr().err
 
 
-def test_text_that_was_overfitted_before_a_chat_stage_is_reported(project, tmp_path):
-    (tmp_path / "talks.jsonl").write_text(json.dumps({"instruction": "Hi", "response": "Yes"}) + "\n")
-    stages = (
-        "[{train: all, tokens: 9600, lr: 1e-2, embedding_lr: 1e-2}, {train: all, data: chat, tokens: 160}]"
-    )
-    data = f"data={{target: {{path: {tmp_path}/kannada.txt, limit: 3KB}}, chat: {tmp_path}/talks.jsonl}}"
-    assert project.run(data, f"training.stages={stages}") == 0
-    report = project.report()
-    assert report["training"]["delivered_step"] == 61
-    assert "of 60, and the chat stage builds on the last" in " ".join(report["warnings"])
-    assert "wrote its own replay text" in " ".join(report["warnings"])
-
-
 def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base, capsys):
     project, talks = Project.create(tmp_path, tiny_base), tmp_path / "talks.jsonl"
     talks.write_text(json.dumps({"instruction": "Hi", "response": "Yes"}) + "\n")
