@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from adapt import tokenizer
 from adapt.console import log
 from adapt.evaluation.report import tables
 from adapt.files import Json, file_digest, write_text
@@ -24,12 +25,13 @@ def write_card(folder: Path, account: Account, inherited: Inheritance) -> None:
     if card.exists() and digest.exists() and digest.read_text() != file_digest(card):
         log.warning("%s has been edited, so no `hub` setting reaches it. Delete it for a new one.", card)
         return
+    start = tokenizer.load(folder).missing_start if account.is_model else ""
     digest.unlink(missing_ok=True)
-    write_text(card, _card(account, inherited))
+    write_text(card, _card(account, inherited, start))
     write_text(digest, file_digest(card))
 
 
-def _card(account: Account, inherited: Inheritance) -> str:
+def _card(account: Account, inherited: Inheritance, start: str) -> str:
     from huggingface_hub import ModelCard
 
     recipe, report = account.recipe, account.report
@@ -40,7 +42,8 @@ def _card(account: Account, inherited: Inheritance) -> str:
         title=recipe.hub.repo.rpartition("/")[2] if recipe.hub.repo else recipe.name,
         licence=licence,
         inherited=inherited,
-        usage=fenced(_usage(account), "python"),
+        usage=fenced(_usage(account, start), "python"),
+        start=start,
         tables=tables(report),
         # The corpus's warnings are advice to whoever ran the recipe, and may quote the text.
         warnings=[warning for warning in report["warnings"] if warning not in report["corpus"]["warnings"]],
@@ -82,20 +85,20 @@ def _gate_texts(hub: Hub) -> Json:
     return {f"extra_gated_{key.replace('button', 'button_content')}": text for key, text in texts.items()}
 
 
-def _usage(account: Account) -> str:
+def _usage(account: Account, start: str) -> str:
     name = account.recipe.hub.repo or "."
     text = language_name(account.recipe.language[0], in_itself=True)
     where = "" if account.recipe.hub.repo else "  # this folder"
-    tokenizer = f"tokenizer = AutoTokenizer.from_pretrained({name!r}){where}"
+    loading = f"tokenizer = AutoTokenizer.from_pretrained({name!r}){where}"
     if not account.is_model:
         lines = [
             "from transformers import AutoTokenizer\n",
-            f"{tokenizer}\n",
+            f"{loading}\n",
             f"ids = tokenizer({text!r})['input_ids']",
             "print(ids, tokenizer.decode(ids, skip_special_tokens=True))",
         ]
         return "\n".join(lines)
-    prompt = [f"inputs = tokenizer({text!r}, return_tensors='pt')"]
+    prompt = [f"inputs = tokenizer({start + text!r}, return_tensors='pt')"]
     if account.chats:
         prompt = [
             f"messages = [{{'role': 'user', 'content': {text!r}}}]",
@@ -104,7 +107,7 @@ def _usage(account: Account) -> str:
         ]
     lines = [
         "from transformers import AutoModelForCausalLM, AutoTokenizer\n",
-        tokenizer,
+        loading,
         f"model = AutoModelForCausalLM.from_pretrained({name!r})\n",
         *prompt,
         "output = model.generate(**inputs, max_new_tokens=40, do_sample=True)",

@@ -90,6 +90,12 @@ class TextTokenizer:
         return self.end_id if bos is None else bos
 
     @property
+    def missing_start(self) -> str:
+        """The start token's name if plain encoding leaves it out, as SmolLM2's and Qwen's does."""
+        is_added = self.backend.encode("a").ids[0] == self.start_id
+        return "" if is_added else self.backend.id_to_token(self.start_id)
+
+    @property
     def end_id(self) -> int:
         if "eos" not in self.roles:
             raise AdaptError(

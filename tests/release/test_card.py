@@ -60,8 +60,11 @@ def test_a_model_s_card_tells_the_run_and_its_snippet_runs(finished, monkeypatch
 
     monkeypatch.chdir(finished.output / "model")
     (snippet,) = blocks(finished.output / "model" / "README.md", "python")
-    exec(snippet, {})
+    exec(snippet, names := {})
     assert capsys.readouterr().out.startswith("ಕನ್ನಡ")
+    ids, start = names["inputs"]["input_ids"][0].tolist(), names["tokenizer"].bos_token_id
+    assert ids[0] == start != ids[1]
+    assert r"Begin plain text with \<s\>," in card.text
 
 
 def test_a_chat_model_s_snippet_runs_through_its_template(instructed, monkeypatch, capsys):

@@ -137,6 +137,11 @@ def test_base_pieces_spell_each_token(built, base, result):
     assert spelt == [result.bytes_of(index) for index in range(base.size, base.size + NEW)]
 
 
+def test_a_prompt_gets_exactly_one_start_token(auto, result):
+    first, second, *_ = auto(result.missing_start + "ಕನ್ನಡ").input_ids
+    assert first == result.start_id != second
+
+
 def test_the_name_of_a_special_token_stays_text(result):
     text = f"a {result.backend.id_to_token(result.end_id)} b"
     [ids] = result.encode([text])
