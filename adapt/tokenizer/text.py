@@ -93,7 +93,7 @@ class TextTokenizer:
     def missing_start(self) -> str:
         """The start token's name if plain encoding leaves it out, as SmolLM2's and Qwen's does."""
         is_added = self.backend.encode("a").ids[0] == self.start_id
-        return "" if is_added else self.backend.id_to_token(self.start_id)
+        return "" if is_added else self.backend.decode([self.start_id], skip_special_tokens=False)
 
     @property
     def end_id(self) -> int:
