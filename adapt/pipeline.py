@@ -19,7 +19,7 @@ from adapt.console import log, print_table
 from adapt.data import replay
 from adapt.data.token_store import open_store, replay_tokens, write_store
 from adapt.errors import AdaptError, Stopped
-from adapt.files import Json, discard, write_text
+from adapt.files import Json, discard
 from adapt.fingerprints import CLEANING_RULES, Fingerprints, Progress, verify_training
 from adapt.hub import PinnedHub
 from adapt.launch import is_leader, prepared_once, start_accelerator
@@ -32,6 +32,7 @@ from adapt.run_folder import (
     ensure,
     is_current,
     is_written,
+    remove_step,
     step_record,
 )
 from adapt.training import backup
@@ -82,7 +83,7 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Run:
     progress = Progress.of(folder)
     folder.write_manifest(hub)
     if not progress:
-        write_text(folder.recipe, dump_recipe(recipe))
+        folder.write_file(folder.recipe, dump_recipe(recipe))
 
     # 1. Corpus: read, clean, deduplicate and split the text.
     digest = ensure(folder.corpus, fingerprints["corpus"], partial(_write_corpus, run, progress))["digest"]
@@ -103,7 +104,7 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Run:
     if recipe.instruct or recipe.data.has_chat:
         ensure(folder.assistant, fingerprints["assistant"], partial(_write_assistant, run))
     else:
-        discard(folder.assistant)
+        remove_step(folder.assistant)
     if recipe.data.has_chat:
         _ensure_conversations(run, fingerprints["conversations"])
     ensure(folder.tokens, fingerprints["tokenizer"], partial(_write_tokens, run), resumes=True)
@@ -344,7 +345,7 @@ def _ensure_replay_text(run: Run, fingerprint: Fingerprint) -> None:
 
     recipe, folder = run.recipe, run.folder
     if not (run.base and recipe.data.replay_share) or replay_tokens(open_store(folder.tokens)):
-        discard(folder.written_replay)
+        remove_step(folder.written_replay)
         return
     tokens = replay.tokens_to_write(planning.replay_budget(run))
     fingerprint = {key: value for key, value in fingerprint.items() if not key.startswith("embeddings.")}
@@ -365,7 +366,7 @@ def _discard_initial_for_another_budget(run: Run) -> None:
         summary = step_record(run.folder.initial)["summary"]
         choice = registry.initializer_for_budget(planning.text_budget(run))
         if not registry.keeps_knowledge(summary["init"]) and summary.get(_BUDGET_CHOICE, choice) != choice:
-            discard(run.folder.initial)
+            remove_step(run.folder.initial)
 
 
 def _write_initial(run: Run, budget: int, draft: Path) -> Json:
@@ -410,7 +411,7 @@ def _ensure_conversations(run: Run, fingerprint: Fingerprint) -> None:
                 f"A change to `data.eval` overlaps conversations that {folder.root} trains on. Put that "
                 "back, or pass --restart, which moves the old training aside and deletes nothing."
             )
-        discard(folder.conversations)
+        remove_step(folder.conversations)
     ensure(folder.conversations, fingerprint, partial(_write_conversations, run))
 
 
@@ -451,7 +452,7 @@ def _initialize_and_plan(
     record = replace(record, asked=asked, budget=budget, share=share)
     record.write(folder)
     run = replace(planning.with_training(run, record.resolved), record=record)
-    write_text(folder.recipe, dump_recipe(run.recipe))
+    folder.write_file(folder.recipe, dump_recipe(run.recipe))
     return run
 
 

@@ -20,16 +20,19 @@ from adapt.files import (
     atomic_folder,
     changed_files,
     describe_change,
+    discard,
     file_digest,
     folder_digests,
     read_record,
     write_json,
+    write_text,
 )
 from adapt.hub import PinnedHub
 from adapt.recipe import MACHINE_KEYS, Recipe, Training
 
 FORMAT = 1
 _STEP_RECORD = ".step.json"
+_WRITTEN_FILES = ".written.json"
 _RESTART = "pass --restart, which moves the old training aside and deletes nothing"
 # Users take these folders as their own, so a change there is refused and not written over.
 _RESULTS = ("tokenizer", "model")
@@ -98,15 +101,46 @@ class RunFolder:
     def write_manifest(self, hub: PinnedHub) -> None:
         write_json(self.manifest, {"format": FORMAT, "pins": hub.pins})
 
+    def write_file(self, path: Path, text: str) -> None:
+        """Replace a file that the user may have edited, such as the report. An edited one is kept."""
+        written = read_record(self.root / _WRITTEN_FILES) or {}
+        if (
+            path.exists()
+            and file_digest(path) != written.get(path.name)
+            and path.read_bytes() != text.encode()
+        ):
+            self.keep_user_files([path])
+        write_text(path, text)
+        write_json(self.root / _WRITTEN_FILES, written | {path.name: file_digest(path)})
+
+    def keep_user_files(self, paths: list[Path]) -> None:
+        """Copy files that are about to be replaced into `previous/`, under the same relative paths."""
+        if not paths:
+            return
+        aside = self.new_previous_folder("files-")
+        for path in paths:
+            copy = aside / path.relative_to(self.root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            link_or_copy(path, copy)
+        log.warning(
+            "%s is about to be replaced. The files that were added or changed there are kept in %s.",
+            paths[0].relative_to(self.root).parts[0],
+            aside,
+        )
+
+    def new_previous_folder(self, prefix: str = "") -> Path:
+        numbered = (self.root / "previous" / f"{prefix}{number}" for number in itertools.count(1))
+        aside = next(path for path in numbered if not path.exists())
+        aside.mkdir(parents=True)
+        return aside
+
     def set_training_aside(self) -> None:
         """Move all that training made into `previous/`, as a run folder that can still be exported."""
         # The record goes last: while it stands, what has not yet moved is still guarded by it.
         trained = self.page, self.report, self.model, self.checkpoints, self.metrics, self.training
         if not (moving := list(filter(Path.exists, trained))):
             return
-        numbered = (self.root / "previous" / str(number) for number in itertools.count(1))
-        aside = next(path for path in numbered if not path.exists())
-        aside.mkdir(parents=True)
+        aside = self.new_previous_folder()
         for path in filter(Path.exists, (self.manifest, self.recipe)):
             shutil.copy(path, aside)
         for path in filter(Path.exists, (self.initial, self.assistant)):
@@ -116,11 +150,11 @@ class RunFolder:
         log.info("The earlier training is now in %s", aside)
 
 
-def link_or_copy(source: str, destination: str) -> None:
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
     try:
         os.link(source, destination)
     except OSError:
-        shutil.copy(source, destination)
+        shutil.copy(source, destination, follow_symlinks=False)
 
 
 def locate_model(name: str) -> Path:
@@ -160,7 +194,29 @@ def ensure(
             raise _irreplaceable(folder, "it comes out otherwise here, as on another processor or release")
         record = {"fingerprint": fingerprint, "summary": summary, "digests": digests}
         write_json(draft / _STEP_RECORD, record | {"tokenizer": _tokenizer_behind(folder)})
+        _keep_user_files(folder)
     return step_record(folder)["summary"]
+
+
+def remove_step(folder: Path) -> None:
+    """Remove the folder of a step that the recipe does not need."""
+    _keep_user_files(folder)
+    discard(folder)
+
+
+def _keep_user_files(folder: Path) -> None:
+    """Whatever is not exactly as the step wrote it may be the user's work."""
+    digests = (_read_step(folder) or {}).get("digests", {})
+
+    def is_users(path: Path) -> bool:
+        if path.is_symlink():
+            return True
+        if path.is_dir() or path == folder / _STEP_RECORD:
+            return False
+        digest = digests.get(path.relative_to(folder).as_posix())
+        return digest is None or digest != file_digest(path)
+
+    RunFolder(folder.parent).keep_user_files(sorted(filter(is_users, folder.rglob("*"))))
 
 
 def require_whole(*folders: Path) -> None:
