@@ -5,9 +5,10 @@ Each imports its libraries only when it runs, so that `--help` and a mistyped fl
 
 import errno
 import json
+import reprlib
 import shlex
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,18 @@ _QUANTIZATIONS = ("q8_0", "q6_k", "q5_k_m", "q5_k_s", "q4_k_m", "q4_k_s", "q4_0"
 # Faults of the file system that are the user's to mend, and so get no traceback.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BAD_PATH = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG)
+# The range of each numeric flag. The limits are well above any real use, and catch a slip of the finger.
+_RANGES = {
+    "--control": (1, 50_000),  # With the largest batch, this is the limit of a training budget.
+    "--vocab-size": (1, 2_000_000),
+    "--multi-vocab-size": (1, 2_000_000),
+    "--min-frequency": (1, 1_000_000_000),
+    "--max-new-tokens": (1, 1_000_000),
+    "--temperature": (0, 100),
+    "--seed": (0, 2**32 - 1),
+}
+# Sampling below this temperature is greedy in effect, and far below it the logits overflow.
+_GREEDY_TEMPERATURE = 1e-10
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,14 +46,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         declare(subparsers.add_parser(name, help=execute.__doc__, description=execute.__doc__))
     if not arguments or arguments[0] not in COMMANDS:
         parser.parse_args(arguments)  # Prints the help or the fault, and exits.
-    # Intermixed, so that overrides may stand after flags.
-    options = subparsers.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     _, execute = COMMANDS[arguments[0]]
-
-    from adapt.console import show_log
-
-    show_log()
     try:
+        # Intermixed, so that overrides may stand after flags.
+        options = subparsers.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+
+        from adapt.console import show_log
+
+        show_log()
         execute(options)
     except AdaptError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -85,9 +98,9 @@ def _check_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--pilot", action="store_true", help="time a few real steps, and keep nothing of them"
     )
-    parser.add_argument(
+    _add_number(
+        parser,
         "--control",
-        type=_count,
         metavar="STEPS",
         help="train so many steps with the new tokens and without, and compare the two",
     )
@@ -129,7 +142,7 @@ def _tokenizers_arguments(parser: ArgumentParser) -> None:
         ("--multi-vocab-size", 32_000, "entries for all together"),
         ("--min-frequency", 2, "the fewest occurrences for a merge"),
     ):
-        parser.add_argument(flag, type=_count, default=default, metavar="N", help=f"{meaning} ({default})")
+        _add_number(parser, flag, default=default, metavar="N", help=f"{meaning} ({default})")
     parser.add_argument(
         "--out-dir", type=Path, default=Path(), metavar="DIR", help="where bpe_<lang>.json goes (here)"
     )
@@ -260,21 +273,20 @@ def _generate_arguments(parser: ArgumentParser) -> None:
 
 
 def _sampling_arguments(parser: ArgumentParser, max_new_tokens: int) -> None:
-    parser.add_argument(
-        "--max-new-tokens", type=int, default=max_new_tokens, metavar="N", help="default: %(default)s"
+    _add_number(parser, "--max-new-tokens", default=max_new_tokens, metavar="N", help="default: %(default)s")
+    _add_number(
+        parser,
+        "--temperature",
+        float,
+        default=0.8,
+        help="0 takes the likeliest tokens (default: %(default)s)",
     )
-    parser.add_argument(
-        "--temperature", type=float, default=0.8, help="0 takes the likeliest tokens (default: %(default)s)"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    _add_number(parser, "--seed", default=0, help="default: %(default)s")
 
 
 def _sampling(options: Namespace) -> dict[str, Any]:
-    if options.max_new_tokens < 1 or not options.temperature >= 0:
-        raise AdaptError("--max-new-tokens must be positive, and --temperature cannot be negative.")
-    if not 0 <= options.seed < 2**32:
-        raise AdaptError(f"--seed is out of range. Give one from 0 to {2**32 - 1}.")
-    return {"tokens": options.max_new_tokens, "temperature": options.temperature, "seed": options.seed}
+    temperature = options.temperature if options.temperature >= _GREEDY_TEMPERATURE else 0.0
+    return {"tokens": options.max_new_tokens, "temperature": temperature, "seed": options.seed}
 
 
 def _generate(options: Namespace) -> None:
@@ -396,10 +408,18 @@ COMMANDS = {
 }
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
-    return int(text)
+def _add_number(parser: ArgumentParser, flag: str, kind: type[float] = int, **options: Any) -> None:
+    """Add a numeric flag that refuses a value outside its range while the command line is parsed."""
+    least, most = _RANGES[flag]
+
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if least <= kind(text) <= most:
+                return kind(text)
+        number = "a whole number" if kind is int else "a number"
+        raise AdaptError(f"{flag} cannot be {reprlib.repr(text)}. Give {number} from {least} to {most}.")
+
+    parser.add_argument(flag, type=parse, **options)
 
 
 def _require_utf8(argument: str, name: str) -> None:
