@@ -55,6 +55,8 @@ class PlanInputs:
     has_chat: bool = False
     pair_epoch_tokens: int = 0
     """The tokens of a stage on `parallel` in which the sentence pairs pass once."""
+    pair_tokens: float = 0
+    """The mean length of a sentence pair."""
     parameters: int = 0
     has_replay: bool = False
     max_lr: float = math.inf
@@ -119,7 +121,13 @@ def choose_distillation(settings: Training, given: PlanInputs) -> Training:
 def size_batches(settings: Training, given: PlanInputs) -> Training:
     budget = text_budget(settings, given.epoch_tokens, given.pair_epoch_tokens)
     batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 512, 131_072)
-    length = settings.sequence_length or _default_length(batch_tokens, given)
+    least = _CHAT_LENGTH if given.has_chat else _PAIR_LENGTH if given.pair_epoch_tokens else 64
+    length = settings.sequence_length or _default_length(batch_tokens, least, given)
+    if given.pair_tokens > length and not settings.sequence_length:
+        # Most pairs would lose the end of their translation. This is two to four times their mean length.
+        least = _power_of_two(4 * given.pair_tokens, least, 2048)
+        batch_tokens = settings.batch_tokens or max(batch_tokens, least)
+        length = _default_length(batch_tokens, least, given)
     if given.context_length and length > given.context_length:
         raise AdaptError(
             f"`training.sequence_length` is {length}, but the model reads {given.context_length} tokens at "
@@ -195,9 +203,8 @@ def _overridden(stage: Stage, override: StageOverride, number: int) -> Stage:
         raise AdaptError(f"training.stages.{number}: {error.errors()[0]['ctx']['error']}.") from None
 
 
-def _default_length(batch_tokens: int, given: PlanInputs) -> int:
+def _default_length(batch_tokens: int, least: int, given: PlanInputs) -> int:
     """At least eight sequences to a step where the batch allows, so that a step sees several documents."""
-    least = _CHAT_LENGTH if given.has_chat else _PAIR_LENGTH if given.pair_epoch_tokens else 64
     wanted = min(_power_of_two(batch_tokens / 8, least, 2048), given.context_length or 2048)
     return next((length for length in range(wanted, 7, -1) if batch_tokens % length == 0), wanted)
 

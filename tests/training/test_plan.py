@@ -44,6 +44,15 @@ def test_epochs_count_passes_over_the_target_text():
     assert resolve(Training(stages=[Stage(train="all", epochs=1.5)]), GIVEN).stages[0].tokens == 60_000_000
 
 
+@pytest.mark.parametrize(("pair", "batch", "length"), [(100, 512, 128), (150, 512, 512), (400, 1024, 1024)])
+def test_the_default_length_holds_a_sentence_pair(pair, batch, length):
+    given = replace(GIVEN, pair_epoch_tokens=10_000, pair_tokens=pair)
+    resolved = resolve(Training(tokens=50_000), given)
+    assert (resolved.batch_tokens, resolved.sequence_length) == (batch, length)
+    assert resolve(Training(tokens=50_000, batch_tokens=256), given).batch_tokens == 256
+    assert resolve(Training(tokens=50_000, sequence_length=64), given).sequence_length == 64
+
+
 def test_a_batch_that_the_user_chose_is_kept():
     resolved = resolve(Training(batch_tokens=1000), GIVEN)
     assert (resolved.batch_tokens, resolved.sequence_length) == (1000, 50)
