@@ -1,20 +1,20 @@
-"""Which checkpoints there are, whether they are whole, and which to keep.
+"""Which checkpoints there are, what each builds on, whether they are whole, and which to keep.
 
 Their tensors are in `weights`, which imports torch.
 """
 
-import math
 import shutil
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from adapt.errors import AdaptError
 from adapt.files import Json, changed_files, describe_change, discard, folder_digests, read_record, write_json
+from adapt.run_folder import RunFolder, TrainingRecord
+from adapt.training.plan import Plan
 
 STATE_FILE = "state.json"
 _DIGESTS_FILE = "digests.json"  # The first checkpoints of format 1 have none.
-# A smaller lead on so little held-out text is noise.
+# A smaller lead on so little held-out data is noise.
 _CLEAR_LEAD = 0.01
 BACKUP_SECONDS = 20 * 60
 """The most between two checkpoints under `hub.checkpoints`. On a T4, 200 steps can take hours."""
@@ -27,14 +27,19 @@ class Checkpoint:
     step: int
     """Optimiser steps done."""
     ends_stage: bool
-    bits_per_byte: float | None
-    """On held-out target text, if that was measured at this step."""
+    builds_on: tuple[int, ...]
+    """For each earlier stage, the step of the checkpoint that the next stage started from."""
+    score: float | None
+    """The stage's own measure, if it was taken at this step. Lower is better. Stages do not compare."""
     loss_scaler: Json | None
     """Under fp16."""
     softness: float = 0.0
     """The objective's state."""
-    quantized: bool = False
-    """Whether `bits_per_byte` is that of a model in 4 bits."""
+
+    @property
+    def lineage(self) -> tuple[int, ...]:
+        """The checkpoints that make up this one's model, one for each stage that has begun."""
+        return *self.builds_on, self.step
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -46,11 +51,40 @@ def list_checkpoints(folder: Path) -> list[Checkpoint]:
     for path in folder.glob("step-*"):
         if not path.name.removeprefix("step-").isdecimal():
             continue  # A user's copy, such as step-0000200.old.
-        if state := read_record(path / STATE_FILE, "step"):
-            found.append(Checkpoint(**state))
-        elif path.exists():  # Or it has just been pruned.
-            raise _damaged(path, f"{path / STATE_FILE} is missing or damaged", may_end_stage=True)
+        try:
+            found.append(_read_checkpoint(path))
+        except AdaptError:
+            if path.exists():  # Or it has just been pruned.
+                raise
     return sorted(found, key=lambda checkpoint: checkpoint.step)
+
+
+def lineage_of(folder: Path, step: int) -> tuple[int, ...]:
+    """Return the steps of the checkpoints that make up the model of that step, one for each stage."""
+    return _read_checkpoint(checkpoint_path(folder, step)).lineage if step else ()
+
+
+def _read_checkpoint(path: Path) -> Checkpoint:
+    state = read_record(path / STATE_FILE, "step")
+    if not state:
+        raise _damaged(path, f"{path / STATE_FILE} is missing or damaged", may_be_built_on=True)
+    if "builds_on" not in state:
+        state = _upgrade_state(state, RunFolder(path.parent.parent))
+    return Checkpoint(**state | {"builds_on": tuple(state["builds_on"])})
+
+
+def _upgrade_state(state: Json, run: RunFolder) -> Json:
+    """Convert a state that does not say what it builds on, which is then the last step of each stage.
+
+    It holds bits per byte whatever its stage trains on, and they do not judge pairs or conversations.
+    """
+    record = TrainingRecord.read(run)
+    assert record, "a folder with checkpoints and no record is refused"
+    stages = Plan.of(record.resolved).stages
+    builds_on = [stage.steps.stop for stage in stages if stage.steps.stop < state["step"]]
+    is_judged_by_text = stages[len(builds_on)].settings.data not in ("parallel", "chat")
+    kept = {key: value for key, value in state.items() if key not in ("bits_per_byte", "quantized")}
+    return kept | {"builds_on": builds_on, "score": state["bits_per_byte"] if is_judged_by_text else None}
 
 
 def seal_checkpoint(draft: Path, checkpoint: Checkpoint) -> None:
@@ -59,13 +93,13 @@ def seal_checkpoint(draft: Path, checkpoint: Checkpoint) -> None:
     write_json(draft / _DIGESTS_FILE, folder_digests(draft, but=_DIGESTS_FILE))
 
 
-def verify_checkpoints(folder: Path, step: int, stage_ends: Iterable[int]) -> None:
-    """Refuse the model of that step unless its checkpoint is whole, and those of the stages before it."""
-    ends = [end for end in stage_ends if end <= step]
-    for needed in sorted({*ends, step} - {0}):
+def verify_checkpoints(folder: Path, step: int) -> None:
+    """Refuse the model of that step unless its checkpoint is whole, and those that it builds on."""
+    for needed in lineage_of(folder, step):
         path = checkpoint_path(folder, needed)
         if damaged := _first_damaged(path):
-            raise _damaged(path, describe_change(damaged), may_end_stage=needed in ends)
+            is_built_on = any(needed in later.builds_on for later in list_checkpoints(folder))
+            raise _damaged(path, describe_change(damaged), may_be_built_on=is_built_on)
 
 
 def _first_damaged(path: Path) -> Path | None:
@@ -74,8 +108,8 @@ def _first_damaged(path: Path) -> Path | None:
     return next(changed_files(path, digests), None) if (digests := read_record(listing)) else listing
 
 
-def _damaged(path: Path, damage: str, *, may_end_stage: bool) -> AdaptError:
-    later = " and the checkpoints after it" if may_end_stage else ""
+def _damaged(path: Path, damage: str, *, may_be_built_on: bool) -> AdaptError:
+    later = " and the checkpoints after it" if may_be_built_on else ""
     return AdaptError(
         f"{damage}. Restore it from a copy, or remove {path.name}{later}, and `adapt run` goes on from an "
         "earlier one."
@@ -91,35 +125,47 @@ def steps_done(folder: Path) -> int:
 
 
 def best_checkpoint(folder: Path) -> Checkpoint | None:
-    return _best_of(list_checkpoints(folder))
+    """Return the best of the latest stage, which the next stage builds on or the run delivers.
+
+    That is the stage's last step, unless an earlier one is clearly better: then the rest was overfitting.
+    A stage that is under way gives its lowest score so far or, with none yet, the checkpoint it builds on.
+    """
+    saved = list_checkpoints(folder)
+    if not saved:
+        return None
+    last, lowest = saved[-1], _lowest_in_latest_stage(saved)
+    if not last.ends_stage:
+        return lowest or next((each for each in saved if each.lineage == last.builds_on), None)
+    if lowest and lowest.score is not None and last.score and lowest.score < last.score * (1 - _CLEAR_LEAD):
+        return lowest
+    return last
 
 
-def _best_of(checkpoints: list[Checkpoint]) -> Checkpoint | None:
-    measured = [checkpoint for checkpoint in checkpoints if checkpoint.bits_per_byte is not None]
-    # Rounding to 4 bits raises the score by itself, and the merged model does not have it.
-    alike = (checkpoint for checkpoint in measured if checkpoint.quantized == measured[-1].quantized)
-    return min(alike, key=lambda checkpoint: checkpoint.bits_per_byte or 0, default=None)
+def lowest_score(folder: Path) -> float | None:
+    """Return the lowest score that the latest stage has had."""
+    lowest = _lowest_in_latest_stage(list_checkpoints(folder))
+    return lowest.score if lowest else None
 
 
-def checkpoint_to_deliver(folder: Path, until: float = math.inf) -> Checkpoint:
-    """The last, unless an earlier one is clearly better on held-out text: then the rest was overfitting."""
-    saved = [checkpoint for checkpoint in list_checkpoints(folder) if checkpoint.step <= until]
-    last, best = saved[-1], _best_of(saved)
-    assert best and best.bits_per_byte and last.bits_per_byte
-    return best if best.bits_per_byte < last.bits_per_byte * (1 - _CLEAR_LEAD) else last
+def _lowest_in_latest_stage(saved: list[Checkpoint]) -> Checkpoint | None:
+    scored = (each for each in saved if each.builds_on == saved[-1].builds_on and each.score is not None)
+    return min(scored, key=lambda checkpoint: checkpoint.score or 0, default=None)
 
 
 def checkpoints_to_resume(folder: Path) -> list[int]:
-    """The steps without which the run would not end the same: the latest, the best and the stages' ends."""
+    """The steps that a run keeps: the latest, what that builds on, its stage's best, and each stage's end."""
     saved = list_checkpoints(folder)
-    return [each.step for each in saved if each.ends_stage or each in (saved[-1], _best_of(saved))]
+    lowest = _lowest_in_latest_stage(saved)
+    return [
+        each.step for each in saved if each.step in saved[-1].lineage or each is lowest or each.ends_stage
+    ]
 
 
 def prune_checkpoints(folder: Path, keep: int) -> None:
-    """Keep the last few, the best, and the ends of stages, which later ones build on."""
-    best = best_checkpoint(folder)
+    """Keep the last few, and those that the run needs in order to resume."""
+    needed = checkpoints_to_resume(folder)
     for checkpoint in list_checkpoints(folder)[:-keep]:
-        if checkpoint != best and not checkpoint.ends_stage:
+        if checkpoint.step not in needed:
             discard(checkpoint_path(folder, checkpoint.step))
 
 

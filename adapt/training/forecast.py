@@ -177,12 +177,14 @@ def check_memory(job: Job, stage: PlannedStage, hardware: Hardware) -> str | Non
 
 
 def _disk_needed(job: Job, hardware: Hardware) -> int:
-    """Each stage's end, the kept checkpoints with the best and one being written, and the result."""
+    """Each stage's end and best, the kept checkpoints with one being written, and the result."""
     every, keep = job.settings.checkpoint_every, job.settings.keep_checkpoints
-    ends = within = 0
+    kept = within = 0
     for stage in job.plan.stages:
         trained = job.execution(stage, hardware).footprint.trained
         saves = (done for done in stage.steps[1:] if done % every == 0 or stage.validates_after(done))
-        ends += 4 * trained  # In fp32, and within a stage with AdamW's two moments.
+        kept += 4 * trained  # In fp32, and within a stage with AdamW's two moments.
+        if stage is not job.plan.stages[-1] and any(map(stage.validates_after, stage.steps[1:])):
+            kept += 12 * trained  # The next stage may build on a checkpoint from within this one.
         within = max(within, 12 * trained * sum(1 for _ in islice(saves, keep + 2)))
-    return ends + within + sum(path.stat().st_size for path in job.folder.initial.iterdir())
+    return kept + within + sum(path.stat().st_size for path in job.folder.initial.iterdir())

@@ -18,12 +18,13 @@ from adapt.model.hardware import Hardware
 from adapt.model.storage import load_config
 from adapt.recipe import Recipe
 from adapt.run_folder import RunFolder
-from adapt.training.checkpoints import BACKUP_SECONDS, checkpoint_to_deliver
+from adapt.training.checkpoints import BACKUP_SECONDS, best_checkpoint
+from adapt.training.measures import Measure, choose_measure
 from adapt.training.memory import Execution, Footprint, measure_footprint, plan_execution
 from adapt.training.plan import Plan, PlannedStage
 from adapt.training.weights import export_model
 
-# Each validation scores this many steps' worth of held-out text in each role, forward only.
+# Each validation scores this many steps' worth of each kind of held-out data, forward only.
 _VALIDATION_STEPS = 2
 
 
@@ -63,6 +64,12 @@ class Job:
         return {role: documents for role, documents in texts.items() if documents}
 
     @cached_property
+    def measures(self) -> dict[str, Measure]:
+        """What judges a stage, by the name of its data."""
+        length, tokens = self.plan.sequence_length, _VALIDATION_STEPS * self.plan.batch_tokens
+        return {name: choose_measure(name, self.folder, length, tokens) for name in self.sources}
+
+    @cached_property
     def mix(self) -> Counter[str]:
         """The tokens of all stages, by origin."""
         parts = (data.tokens_before(self.plan.total_sequences(name)) for name, data in self.sources.items())
@@ -84,31 +91,49 @@ class Job:
         return plan_execution(self._footprints[key], stage, self.plan, self.settings, hardware)
 
     def deliver(self, folder: Path) -> Json:
-        """Write the finished training as a plain model, and return the step's summary."""
-        step, warnings = self._step_to_deliver()
+        """Write the last stage's best checkpoint as a plain model, and return the step's summary."""
+        best = best_checkpoint(self.folder.checkpoints)
+        assert best
+        delivered = list(zip(self.plan.stages, best.lineage, strict=True))
+        warnings = [
+            self._describe_overfitting(stage, step) for stage, step in delivered if step < stage.steps.stop
+        ]
         for warning in warnings:
             log.warning("%s", warning)
-        export_model(self.folder, self.plan, step, folder)
+        export_model(self.folder, self.plan, best.step, folder)
         tokenizer.verify(folder, self.held_out["target"])
         return {
             "steps": self.plan.steps,
-            "delivered_step": step,
+            "delivered_step": best.step,
             "tokens": self.mix.total(),
             "mix": dict(self.mix),
+            "stages": [self._summarize_stage(stage, step) for stage, step in delivered],
             "warnings": warnings,
         }
 
-    def _step_to_deliver(self) -> tuple[int, list[str]]:
-        """Choose the checkpoint that becomes the model, and warn if training went on past its best."""
-        chats = [stage.steps.start for stage in self.plan.stages if stage.settings.data == "chat"]
-        before_chat = min(chats, default=self.plan.steps)
-        best = checkpoint_to_deliver(self.folder.checkpoints, before_chat).step if before_chat else 0
-        # Conversations are meant to move the model away from plain text, so their last step counts.
-        step = self.plan.steps if chats else best
-        if best == before_chat:
-            return step, []
-        outcome = "and the chat stage builds on the last" if chats else "so the model is the one of that step"
-        return step, [
-            f"Held-out text scored best at step {best} of {before_chat}, {outcome}. "
-            "A smaller budget or learning rate, or more text, would avoid the overfitting."
-        ]
+    def _summarize_stage(self, stage: PlannedStage, delivered_step: int) -> Json:
+        delivered_mix = self._stage_mix(stage, delivered_step)
+        return {
+            "train": stage.settings.train,
+            "data": stage.settings.data,
+            "steps": len(stage.steps),
+            "tokens": self._stage_mix(stage, stage.steps.stop).total(),
+            "delivered_steps": delivered_step - stage.steps.start,
+            "delivered_tokens": delivered_mix.total(),
+            "delivered_mix": dict(delivered_mix),
+        }
+
+    def _stage_mix(self, stage: PlannedStage, done: int) -> Counter[str]:
+        """Count the tokens, by origin, that the stage had trained on when the run had done so many steps."""
+        data = self.sources[stage.settings.data]
+        first, end = (self.plan.sequences(stage, step).start for step in (stage.steps.start, done))
+        return data.tokens_before(end) - data.tokens_before(first)
+
+    def _describe_overfitting(self, stage: PlannedStage, best_step: int) -> str:
+        is_last = stage is self.plan.stages[-1]
+        outcome = "the model is that checkpoint" if is_last else "the next stage builds on that checkpoint"
+        return (
+            f"In stage {stage.number}, held-out {self.measures[stage.settings.data].name} scored best at "
+            f"step {best_step} of {stage.steps.stop}, so {outcome}. A smaller budget or learning rate, or "
+            "more data, would avoid the overfitting."
+        )

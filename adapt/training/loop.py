@@ -59,15 +59,30 @@ def train(job: Job, accelerator: Accelerator, tracker: Tracker) -> None:
         for stage in job.plan.stages:
             if done >= stage.steps.stop:
                 continue
+            resume_from = latest if done > stage.steps.start else None
+            builds_on = resume_from.builds_on if resume_from else _best_so_far(job, stage)
             with explain_out_of_memory(stage):
-                model = starting_model(job.folder, job.plan, stage, Hardware.of(accelerator))
+                model = starting_model(job.folder, job.plan, stage, builds_on, Hardware.of(accelerator))
                 trainer = StageTrainer(job, stage, accelerator, model)
                 with keep_freed_memory(accelerator.device):
-                    trainer.run(latest if done > stage.steps.start else None, tracker, bar, signals)
+                    trainer.run(builds_on, resume_from, tracker, bar, signals)
             del model, trainer
             free_stage(accelerator)
         if sum_over_ranks(len(signals), accelerator):  # One that came during the last save.
             raise Stopped(signals[0] if signals else signal.SIGTERM)
+
+
+def _best_so_far(job: Job, stage: PlannedStage) -> tuple[int, ...]:
+    """Return the checkpoints that a stage builds on: the best of the stage before it, with its lineage."""
+    if stage.number == 0:
+        return ()
+    best = checkpoints.best_checkpoint(job.folder.checkpoints)
+    assert best
+    if not best.ends_stage:
+        log.info("Stage %d builds on step %d, the best of the stage before it.", stage.number, best.step)
+        # A run that resumes has verified only its latest checkpoint, and what that builds on.
+        checkpoints.verify_checkpoints(job.folder.checkpoints, best.step)
+    return best.lineage
 
 
 def free_stage(accelerator: Accelerator) -> None:
@@ -100,29 +115,35 @@ class StageTrainer:
         self.model, self.optimizer = accelerator.prepare(self.packed, optimizer)
         self.objective.begin(stage, self.hardware)
 
-    def run(self, resume_from: Checkpoint | None, tracker: Tracker, bar: tqdm, signals: list[int]) -> None:
+    def run(
+        self,
+        builds_on: tuple[int, ...],
+        resume_from: Checkpoint | None,
+        tracker: Tracker,
+        bar: tqdm,
+        signals: list[int],
+    ) -> None:
         """Train to the stage's end: step, validate, log and save."""
         job, stage, accelerator = self.job, self.stage, self.accelerator
-        validation = Validation(job, self.model, accelerator, self.execution.micro_batch)
+        validation = self.open_validation()
         if resume_from:
             self._load(resume_from)
         else:
             self.objective.update(validation.batches["target"], validation.token_losses("target"))
         # Under FSDP, all ranks must write the samples that only the first one logs.
         logs_samples = sum_over_ranks(tracker.is_open, accelerator) > 0
-        best = checkpoints.best_checkpoint(job.folder.checkpoints)
-        best_score = math.inf
-        if best and best.bits_per_byte and best.quantized == bool(stage.settings.quantize):
-            best_score = best.bits_per_byte
+        lowest = checkpoints.lowest_score(job.folder.checkpoints) if resume_from else None
 
         for step in range(resume_from.step if resume_from else stage.steps.start, stage.steps.stop):
             metrics = self.train_step(step)
-            done, score = step + 1, None
-            if stage.validates_after(done):
+            done = step + 1
+            validates = stage.validates_after(done)
+            if validates:
                 metrics |= self.validate(validation, done)
-                score = metrics["held_out/target_bits_per_byte"]
-            is_best = score is not None and score < best_score
-            best_score = min(best_score, score or math.inf)
+            score = metrics[validation.measure.metric] if validates and validation.measure.metric else None
+            is_best = score is not None and (lowest is None or score < lowest)
+            if is_best:
+                lowest = score
             # One rank's signal stops them all, at the same step.
             stops = sum_over_ranks(len(signals), accelerator) > 0
             is_due = done % job.settings.checkpoint_every == 0 or self._is_overdue()
@@ -135,15 +156,15 @@ class StageTrainer:
                 bar.set_postfix_str(f"loss {metrics['loss']:.3f}, {speed:,.0f} tokens/s", refresh=False)
                 bar.update()
             if saves:
-                self._save(done, score)
+                self._save(done, builds_on, score)
             if stops:
                 log.info("Stopped after step %d, which is saved. The same command resumes.", done)
                 accelerator.wait_for_everyone()
                 raise Stopped(signals[0] if signals else signal.SIGTERM)
-            if score is not None and logs_samples:
+            if validates and logs_samples:
                 samples = [(done, *sample) for sample in validation.samples()]
                 tracker.log_table("samples", ("step", "prompt", "continuation"), samples)
-        accelerator.wait_for_everyone()  # The next stage reads this one's last checkpoint.
+        accelerator.wait_for_everyone()  # The next stage reads this one's checkpoints.
 
     def train_step(self, step: int) -> Json:
         """Take one optimiser step, and return its metrics."""
@@ -213,13 +234,17 @@ class StageTrainer:
             metrics["mfu"] = flops / seconds / (peak * hardware.ranks)
         return metrics
 
+    def open_validation(self) -> Validation:
+        measure = self.job.measures[self.stage.settings.data]
+        return Validation(self.job, measure, self.model, self.accelerator, self.execution.micro_batch)
+
     def validate(self, validation: Validation, done: int) -> dict[str, float]:
-        """Score the held-out text, and let the objective adjust to it."""
-        losses = {role: validation.token_losses(role) for role in validation.batches}
-        scores = {role: validation.bits_per_byte(role, losses[role]) for role in losses}
-        self._require_finite(done, *scores.values())
+        """Score the held-out data, and let the objective adjust to it."""
+        losses = {name: validation.token_losses(name) for name in validation.batches}
+        metrics = validation.metrics(losses)
+        self._require_finite(done, *metrics.values())
         self.objective.update(validation.batches["target"], losses["target"])
-        return {f"held_out/{role}_bits_per_byte": score for role, score in scores.items()}
+        return metrics
 
     def _require_finite(self, step: int, *values: float) -> None:
         if not all(map(math.isfinite, values)):
@@ -237,15 +262,15 @@ class StageTrainer:
             return False
         return sum_over_ranks(time.monotonic() - self.saved_at >= most, self.accelerator) > 0
 
-    def _save(self, done: int, bits_per_byte: float | None) -> None:
+    def _save(self, done: int, builds_on: tuple[int, ...], score: float | None) -> None:
         folder, scaler = self.job.folder.checkpoints, self.accelerator.scaler
         checkpoint = Checkpoint(
             step=done,
             ends_stage=done == self.stage.steps.stop,
-            bits_per_byte=bits_per_byte,
+            builds_on=builds_on,
+            score=score,
             loss_scaler=scaler.state_dict() if scaler else None,
             softness=self.objective.softness,
-            quantized=bool(self.stage.settings.quantize),
         )
         save_checkpoint(folder, checkpoint, self.packed, self.optimizer.optimizer)
         self.saved_at = time.monotonic()

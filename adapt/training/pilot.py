@@ -1,7 +1,7 @@
 """Real steps that are thrown away: to time a job, to fit it to `training.hours`, or to try its control."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import cycle, islice
 from time import perf_counter
@@ -24,7 +24,6 @@ from adapt.training.loop import StageTrainer, free_stage
 from adapt.training.memory import explain_out_of_memory
 from adapt.training.plan import Plan, PlannedStage
 from adapt.training.stages import trained_parameters
-from adapt.training.validation import Validation
 from adapt.training.weights import starting_model
 
 # They follow one that warms up and compiles. Few, since a step on a T4 can take a minute.
@@ -103,7 +102,7 @@ def _try_out(job: Job, accelerator: Accelerator) -> list[str]:
     (stage,) = job.plan.stages
     with explain_out_of_memory(stage), keep_freed_memory(accelerator.device):
         trainer = _trainer_from_start(job, stage, accelerator)
-        validation = Validation(job, trainer.model, accelerator, trainer.execution.micro_batch)
+        validation = trainer.open_validation()
         before = trainer.validate(validation, 0)
         began = perf_counter()
         for step in progress(stage.steps, desc="Trying out", disable=not accelerator.is_main_process):
@@ -118,8 +117,8 @@ def _try_out(job: Job, accelerator: Accelerator) -> list[str]:
 
 
 def _trainer_from_start(job: Job, stage: PlannedStage, accelerator: Accelerator) -> StageTrainer:
-    as_first = replace(stage, steps=range(0))  # The stages before it have yet to be trained.
-    initial = starting_model(job.folder, job.plan, as_first, Hardware.of(accelerator))
+    # It builds on no checkpoint, since the stages before it have yet to be trained.
+    initial = starting_model(job.folder, job.plan, stage, (), Hardware.of(accelerator))
     return StageTrainer(job, stage, accelerator, initial)
 
 
@@ -159,9 +158,9 @@ def _measure_pace(job: Job, stage: PlannedStage, accelerator: Accelerator) -> _P
 
 def _time_validation(trainer: StageTrainer) -> float:
     """It also sets the objective as a stage's start does, since soft targets take time too."""
-    validation = Validation(trainer.job, trainer.model, trainer.accelerator, trainer.execution.micro_batch)
+    validation = trainer.open_validation()
     began = perf_counter()
-    losses = {role: validation.token_losses(role) for role in validation.batches}
+    losses = {name: validation.token_losses(name) for name in validation.batches}
     seconds = perf_counter() - began
     trainer.objective.update(validation.batches["target"], losses["target"])
     return seconds

@@ -1,4 +1,4 @@
-"""How the model is doing during training: its loss on held-out text, and samples of what it writes."""
+"""How the model is doing during training: its loss on held-out data, and samples of what it writes."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from adapt.model.packed import Batch, PackedModel
-from adapt.model.scoring import bits_per_byte, scoring_batches
+from adapt.model.scoring import batched_windows, bits_per_byte, scoring_batches
 from adapt.training.job import Job
+from adapt.training.measures import Measure
 
 # Few and short, since each token takes a pass over all before it.
 _PROMPTS_PER_ROLE, _PROMPT_TOKENS, _SAMPLE_TOKENS = 2, 8, 24
@@ -17,17 +18,23 @@ _PROMPTS_PER_ROLE, _PROMPT_TOKENS, _SAMPLE_TOKENS = 2, 8, 24
 class Validation:
     """Runs the prepared model, so every rank must make the same calls."""
 
-    def __init__(self, job: Job, model: torch.nn.Module, accelerator: Accelerator, micro_batch: int) -> None:
-        self.model, self.accelerator = model, accelerator
+    def __init__(
+        self, job: Job, measure: Measure, model: torch.nn.Module, accelerator: Accelerator, micro_batch: int
+    ) -> None:
+        self.measure, self.model, self.accelerator = measure, model, accelerator
         self.texts, self.tokenizer, self.length = job.held_out, job.tokenizer, job.plan.sequence_length
+        tokens = micro_batch * self.length
         self.batches = {
-            role: scoring_batches(self.tokenizer, texts, self.length, micro_batch * self.length)
+            role: scoring_batches(self.tokenizer, texts, self.length, tokens)
             for role, texts in self.texts.items()
         }
+        if measure.answers:
+            answers = batched_windows(measure.answers, self.tokenizer.start_id, tokens)
+            self.batches[measure.name] = [batch for _, batch in answers]
 
-    def token_losses(self, role: str) -> torch.Tensor:
+    def token_losses(self, name: str) -> torch.Tensor:
         """The cross-entropy of each target in order, on every rank. The ranks share out the work."""
-        batches, own = self.batches[role], []
+        batches, own = self.batches[name], []
         for first in range(0, len(batches), self.accelerator.num_processes):
             index = first + self.accelerator.process_index
             # A rank with no batch left still makes the pass, since FSDP needs its shards.
@@ -37,8 +44,15 @@ class Validation:
         by_index = dict(gather_object(own))
         return torch.cat([by_index[index] for index in range(len(batches))])
 
-    def bits_per_byte(self, role: str, token_losses: torch.Tensor) -> float:
-        return bits_per_byte(token_losses.sum().item(), self.texts[role])
+    def metrics(self, losses: dict[str, torch.Tensor]) -> dict[str, float]:
+        """Turn the token losses of each set of `batches` into bits per byte, or into nats per token."""
+        metrics = {
+            f"held_out/{role}_bits_per_byte": bits_per_byte(losses[role].sum().item(), texts)
+            for role, texts in self.texts.items()
+        }
+        if self.measure.metric and self.measure.answers:
+            metrics[self.measure.metric] = losses[self.measure.name].mean().item()
+        return metrics
 
     def samples(self) -> list[tuple[str, str]]:
         """The beginnings of held-out documents, each with its greedy continuation."""

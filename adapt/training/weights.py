@@ -1,13 +1,13 @@
 """A checkpoint's tensors, and the model as it stood at any checkpoint.
 
 A checkpoint holds only what its stage trains, with the optimiser's state, so a `new_rows` one is small.
-A model is `initial/` with each stage's checkpoint applied in turn. The format is that of
-`torch.distributed.checkpoint`: each rank writes its own shards, and any number of ranks can read them.
+A model is `initial/` with the checkpoints that it builds on, and then its own, applied in turn. The format is
+that of `torch.distributed.checkpoint`: each rank writes its own shards, and any number of ranks reads them.
 """
 
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -28,7 +28,13 @@ from adapt.model.layers import text_backbone
 from adapt.model.packed import PackedModel
 from adapt.model.storage import load_config, load_model, load_without_weights, save_model
 from adapt.run_folder import RunFolder, require_whole
-from adapt.training.checkpoints import Checkpoint, checkpoint_path, seal_checkpoint, verify_checkpoints
+from adapt.training.checkpoints import (
+    Checkpoint,
+    checkpoint_path,
+    lineage_of,
+    seal_checkpoint,
+    verify_checkpoints,
+)
 from adapt.training.merging import Change, apply_changes
 from adapt.training.plan import Plan, PlannedStage
 from adapt.training.stages import LORA_SCALE, optimizer_state, trained_parameters
@@ -52,29 +58,39 @@ def model_at(
 def changes_until(
     folder: RunFolder, plan: Plan, step: int, model: PreTrainedModel, *, finished: bool
 ) -> list[Change]:
-    """What the stages that had begun by that step do to the initial `model`.
+    """What the checkpoint of that step, and those that it builds on, do to the initial `model`.
 
     It becomes an assistant before the first chat stage or, with none, once it is `finished`.
     """
+    return _changes_of(folder, plan, lineage_of(folder.checkpoints, step), model, ends_as_assistant=finished)
+
+
+def _changes_of(
+    folder: RunFolder, plan: Plan, lineage: Sequence[int], model: PreTrainedModel, *, ends_as_assistant: bool
+) -> list[Change]:
     new_ids = read_new_ids(folder.initial)
     changes: list[Change] = []
     awaits_assistant = folder.assistant.exists()
-    for stage in plan.stages:
-        if awaits_assistant and stage.settings.data == "chat" and stage.steps.start <= step:
+    for stage, step in zip(plan.stages, lineage, strict=False):
+        if awaits_assistant and stage.settings.data == "chat":
             changes += _make_assistant(model, folder.assistant)
             awaits_assistant = False
-        if stage.steps.start < step:
-            changes += Learnt(folder.checkpoints, min(step, stage.steps.stop)).changes(model, new_ids)
-    if awaits_assistant and finished:
+        changes += Learnt(folder.checkpoints, step).changes(model, new_ids)
+    if awaits_assistant and ends_as_assistant:
         changes += _make_assistant(model, folder.assistant)
     return changes
 
 
-def starting_model(folder: RunFolder, plan: Plan, stage: PlannedStage, hardware: Hardware) -> PreTrainedModel:
+def starting_model(
+    folder: RunFolder, plan: Plan, stage: PlannedStage, builds_on: Sequence[int], hardware: Hardware
+) -> PreTrainedModel:
     """What a stage starts from. Under FSDP the first rank alone loads it, and sends each rank its shard."""
     if hardware.sharded and not PartialState().is_main_process:
         return load_without_weights(folder.initial)
-    return model_at(folder, plan, stage.steps.start, starting_dtype(stage, hardware))
+    model = load_model(folder.initial)
+    changes = _changes_of(folder, plan, builds_on, model, ends_as_assistant=stage.settings.data == "chat")
+    apply_changes(changes, starting_dtype(stage, hardware))
+    return model
 
 
 def starting_dtype(stage: PlannedStage, hardware: Hardware) -> torch.dtype:
@@ -160,7 +176,7 @@ def _in_backbone(key: str) -> str:
 def export_model(folder: RunFolder, plan: Plan, step: int, output: Path) -> None:
     """Write a plain model, in the number type that the base came in."""
     require_whole(folder.initial, folder.assistant)
-    verify_checkpoints(folder.checkpoints, step, (stage.steps.stop for stage in plan.stages))
+    verify_checkpoints(folder.checkpoints, step)
     model = model_at(folder, plan, step, finished=True).to(load_config(folder.initial).dtype)
     save_model(model, folder.assistant if folder.assistant.exists() else folder.initial, output)
     if not folder.assistant.exists():  # That tokenizer stays as its conversations were trained with.

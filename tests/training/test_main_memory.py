@@ -83,7 +83,9 @@ def test_under_fsdp_only_the_first_rank_loads_weights(job, monkeypatch):
         monkeypatch.setattr(
             weights, "PartialState", lambda own=is_first: SimpleNamespace(is_main_process=own)
         )
-        model = weights.starting_model(job.folder, job.plan, job.plan.stages[1], replace(GPU, sharded=True))
+        model = weights.starting_model(
+            job.folder, job.plan, job.plan.stages[1], (1,), replace(GPU, sharded=True)
+        )
         assert {parameter.is_meta for parameter in model.parameters()} == {not is_first}
 
 

@@ -60,7 +60,7 @@ def take_steps(opened, optimizer, steps):
 
 def merged(model, opened, folder, dtype=torch.float32):
     """A copy of the model with what the stage has learnt, by way of a checkpoint."""
-    save_checkpoint(folder, Checkpoint(1, True, None, None), opened.packed, optimizer=None)
+    save_checkpoint(folder, Checkpoint(1, True, (), None, None), opened.packed, optimizer=None)
     model = copy.deepcopy(model)
     apply_changes(Learnt(folder, 1).changes(model, NEW_IDS), dtype)
     return model

@@ -162,13 +162,12 @@ def test_the_last_few_checkpoints_are_kept_and_the_best_is_delivered(project, tm
     assert any("scored best at step 10 of 30" in warning for warning in project.report()["warnings"])
 
 
-def test_text_that_got_worse_before_a_chat_stage_is_reported(project, tmp_path, during_step):
-    during_step(15, lambda model: model.embeddings.old.data.mul_(9))
+def test_a_chat_stage_with_nothing_held_out_delivers_its_last_step(project, tmp_path, during_step):
+    during_step(25, lambda model: model.embeddings.old.data.mul_(9))
     (tmp_path / "talks.jsonl").write_text('{"instruction": "Hi", "response": "Yes"}\n')
-    stages = "training.stages=[{train: all, tokens: 3200}, {train: all, data: chat, tokens: 160}]"
+    stages = "training.stages=[{train: all, tokens: 3200}, {train: all, data: chat, tokens: 1920}]"
     assert project.run(f"data.chat={tmp_path}/talks.jsonl", stages) == 0
-    assert project.report()["training"]["delivered_step"] == 21
-    assert "step 10 of 20, and the chat stage builds on the last" in " ".join(project.report()["warnings"])
+    assert project.report()["training"]["delivered_step"] == 32
 
 
 @pytest.mark.slow

@@ -1,0 +1,82 @@
+"""What each stage is judged by when its best checkpoint is chosen.
+
+A stage on pairs or conversations is meant to move the model away from plain text, so bits per byte would
+count its progress against it. It is judged by its loss on held-out answers: translations, or replies.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
+
+from adapt import tokenizer
+from adapt.corpus import Corpus
+from adapt.data.chat import held_out_conversations
+from adapt.data.chat_template import ChatTemplate
+from adapt.model.packed import IGNORE
+from adapt.model.scoring import Window
+from adapt.run_folder import RunFolder
+
+TEXT_METRIC = "held_out/target_bits_per_byte"
+# A small batch holds only a few examples, and a choice between checkpoints should not rest on so few.
+_FEWEST_EXAMPLES = 32
+
+_Example = tuple[np.ndarray, np.ndarray]
+"""The token ids, and a mask of those that belong to an answer."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    metric: str | None
+    """Its key in `metrics.jsonl`. Lower is better. With None, the stage's last step counts as its best."""
+    name: str = "text"
+    """What is scored, for messages."""
+    answers: tuple[Window, ...] = ()
+    """The examples whose mean loss it is. Bits per byte have none."""
+
+
+def choose_measure(data: str, folder: RunFolder, length: int, tokens: int) -> Measure:
+    """Return the measure of a stage on that data, with about `tokens` of examples of at most `length`.
+
+    The examples come from the end of the held-out split, since the report takes its own from the start.
+    """
+    if data == "chat":
+        replies = _sample(_replies(folder), length, tokens)
+        return Measure("held_out/reply_loss" if replies else None, "replies", replies)
+    if data == "parallel":
+        translations = _sample(_translations(folder), length, tokens)
+        if translations:  # Otherwise text judges the stage, as most of its sequences are text.
+            return Measure("held_out/translation_loss", "translations", translations)
+    return Measure(TEXT_METRIC)
+
+
+def _replies(folder: RunFolder) -> Iterator[_Example]:
+    template = ChatTemplate.load(folder.assistant)
+    assert template
+    return map(template.encode, reversed(held_out_conversations(folder.conversations)))
+
+
+def _translations(folder: RunFolder) -> Iterator[_Example]:
+    """Yield each pair in both directions, laid out as `adapt.data.parallel` trains on it."""
+    vocabulary = tokenizer.load(folder.initial)
+    for pair in reversed(Corpus(folder.corpus).held_out_pairs()):
+        for source, translation in (pair, pair[::-1]):
+            prompt, whole = vocabulary.encode([f"{source}\n", f"{source}\n{translation}"])
+            # One token may hold both the line break and the start of the translation.
+            shared = takewhile(lambda ids: ids[0] == ids[1], zip(prompt, whole, strict=False))
+            ids = np.array([vocabulary.start_id, *whole, vocabulary.end_id])
+            yield ids, np.arange(len(ids)) > len(list(shared))
+
+
+def _sample(examples: Iterable[_Example], length: int, tokens: int) -> tuple[Window, ...]:
+    """As in training, a long example loses its end, and is left out if its whole answer is there."""
+    windows: list[Window] = []
+    for ids, is_answer in examples:
+        targets = np.where(is_answer, ids, IGNORE)[1 : length + 1]
+        if (targets != IGNORE).any():
+            windows.append(Window(ids[: len(targets)].tolist(), targets.tolist()))
+            tokens -= len(targets)
+        if tokens <= 0 and len(windows) >= _FEWEST_EXAMPLES:
+            break
+    return tuple(windows)
