@@ -101,8 +101,7 @@ def verify_training(run: Run) -> None:
     """Refuse a finished model that is damaged, or else the checkpoints that training would go on from."""
     assert run.record
     if run.needs_training:
-        ends = (stage.steps.stop for stage in Plan.of(run.record.resolved).stages)
-        verify_checkpoints(run.folder.checkpoints, steps_done(run.folder.checkpoints), ends)
+        verify_checkpoints(run.folder.checkpoints, steps_done(run.folder.checkpoints))
     else:
         require_whole(run.folder.model)
 

@@ -22,7 +22,7 @@ from adapt.model.layers import text_backbone
 from adapt.model.quantization import linear_layers, preload_bitsandbytes
 from adapt.model.storage import UNWRAPPED, follow_umask, is_tied, load_config, load_model
 from adapt.run_folder import RunFolder, require_whole
-from adapt.training.checkpoints import verify_checkpoints
+from adapt.training.checkpoints import lineage_of, verify_checkpoints
 from adapt.training.merging import apply_changes
 from adapt.training.plan import Plan
 from adapt.training.stages import LORA_SCALE
@@ -41,7 +41,7 @@ def export_adapter(
         raise _refusal("This run has no `model.base`")
     _check_stages(folder, plan, step)
     require_whole(folder.initial, folder.assistant)
-    verify_checkpoints(folder.checkpoints, step, (stage.steps.stop for stage in plan.stages))
+    verify_checkpoints(folder.checkpoints, step)
     result = load_model(folder.initial)
     base = _resized_base(hub.fetch_model(base_name, weights=True), folder)
 
@@ -106,8 +106,8 @@ def _modules_to_save(base: PreTrainedModel, initial: PreTrainedModel) -> list[st
 
 def _lora_factors(folder: RunFolder, plan: Plan, step: int, model: PreTrainedModel) -> Factors:
     """The sum of several stages' products is one product, of their matrices side by side."""
-    begun = (stage for stage in plan.stages if stage.settings.train == "lora" and stage.steps.start < step)
-    stages = [Learnt(folder.checkpoints, min(step, stage.steps.stop)).lora for stage in begun]
+    begun = zip(plan.stages, lineage_of(folder.checkpoints, step), strict=False)
+    stages = [Learnt(folder.checkpoints, at).lora for stage, at in begun if stage.settings.train == "lora"]
     (prefix,) = _names(model, [text_backbone(model)])
     return {
         f"{prefix}.{name}": (

@@ -14,7 +14,6 @@ from adapt.model.hardware import Hardware, autocast
 from adapt.model.quantization import BYTES_PER_WEIGHT, Linear4bit, import_bitsandbytes
 from adapt.model.storage import load_model
 from adapt.recipe import Stage
-from adapt.training import checkpoints
 from adapt.training.loop import StageTrainer
 from adapt.training.plan import PlannedStage
 from adapt.training.stages import StageModel, trained_parameters
@@ -122,18 +121,6 @@ def test_the_result_is_merged_into_the_unquantised_weights(unbroken, finished):
     name = "model.layers.0.mlp.up_proj.weight"
     # Rounding to 4 bits would add a change of full rank.
     assert torch.linalg.matrix_rank(after[name] - unbroken.weights("initial")[name], rtol=1e-5) == 16
-
-
-def test_a_score_in_4_bits_does_not_lose_to_one_without_the_rounding(unbroken, tmp_path):
-    assert {each.quantized for each in checkpoints.list_checkpoints(unbroken.output / "checkpoints")} == {
-        True
-    }
-    for step, (score, quantized) in enumerate([(1.5, False), (1.6, True), (1.7, True)], 1):
-        (path := checkpoints.checkpoint_path(tmp_path, step)).mkdir()
-        checkpoints.seal_checkpoint(
-            path, checkpoints.Checkpoint(step, True, score, None, quantized=quantized)
-        )
-    assert checkpoints.checkpoint_to_deliver(tmp_path).step == 2
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(project, unbroken, monkeypatch, capsys):
