@@ -334,9 +334,13 @@ def _write_tokens(run: Run, draft: Path) -> Json | None:
     write_store(vocabulary, sources, draft)
     if not data.parallel:
         return None
-    from adapt.data.parallel import pair_epoch_tokens
+    from adapt.data.parallel import mean_pair_tokens, pair_epoch_tokens
 
-    return {"pair_epoch_tokens": pair_epoch_tokens(splits.indexed_pairs(), vocabulary)}
+    pairs = splits.indexed_pairs()
+    return {
+        "pair_epoch_tokens": pair_epoch_tokens(pairs, vocabulary),
+        "pair_tokens": mean_pair_tokens(pairs, vocabulary),
+    }
 
 
 def _ensure_replay_text(run: Run, fingerprint: Fingerprint) -> None:

@@ -27,6 +27,7 @@ def resolve_training(run: Run, initial: Json, progress: Progress | None) -> Trai
         from_scratch=recipe.base is None,
         has_chat=recipe.data.has_chat,
         pair_epoch_tokens=_pair_epoch_tokens(run),
+        pair_tokens=step_record(run.folder.tokens)["summary"].get("pair_tokens", 0),
         parameters=initial["parameters"],
         has_replay=recipe.data.replay_share > 0,
     )

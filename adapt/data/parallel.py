@@ -75,7 +75,7 @@ class PairsAndText(DataSource):
 
     @cached_property
     def _tokens_per_pair(self) -> float:
-        return _mean_length(self.pairs, self.tokenizer)
+        return mean_pair_tokens(self.pairs, self.tokenizer)
 
     def _sequence(self, turn: int) -> Batch:
         """Whole pairs, and one that is cut off. The next sequence begins about there."""
@@ -99,10 +99,10 @@ class PairsAndText(DataSource):
 
 def pair_epoch_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> int:
     """The tokens, text included, in which the pairs pass once."""
-    return math.ceil(len(pairs) * _mean_length(pairs, tokenizer) / _PAIR_SHARE)
+    return math.ceil(len(pairs) * mean_pair_tokens(pairs, tokenizer) / _PAIR_SHARE)
 
 
-def _mean_length(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> float:
+def mean_pair_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> float:
     sample = ["\n".join(pairs[n]) for n in range(0, len(pairs), 1 + len(pairs) // _MEASURED_PAIRS)]
     return 1 + sum(map(len, tokenizer.encode(sample))) / max(len(sample), 1)
 
