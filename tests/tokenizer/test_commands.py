@@ -90,7 +90,7 @@ def test_faults_in_a_corpus_folder(adapt, corpus, tmp_path):
     assert "Choose from eng, kan, multi" in adapt("tokenizers", "--corpus", corpus, "--lang", "tam", status=2)
     assert "no <lang>_*.txt" in adapt("tokenizers", "--corpus", tmp_path, status=2)
     assert "no folder" in adapt("tokenizers", "--corpus", tmp_path / "missing", status=2)
-    assert "at most 2,000,000" in adapt("tokenizers", "--corpus", corpus, "--vocab-size", 10**12, status=2)
+    assert "from 1 to 2000000" in adapt("tokenizers", "--corpus", corpus, "--vocab-size", 10**12, status=2)
 
 
 def test_compare_measures_folders_and_files_alike(adapt, gpt2, tmp_path):
