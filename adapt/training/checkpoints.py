@@ -70,7 +70,8 @@ def _read_checkpoint(path: Path) -> Checkpoint:
         raise _damaged(path, f"{path / STATE_FILE} is missing or damaged", may_be_built_on=True)
     if "builds_on" not in state:
         state = _upgrade_state(state, RunFolder(path.parent.parent))
-    return Checkpoint(**state | {"builds_on": tuple(state["builds_on"])})
+    state["builds_on"] = tuple(state["builds_on"])
+    return Checkpoint(**state)
 
 
 def _upgrade_state(state: Json, run: RunFolder) -> Json:
