@@ -7,7 +7,8 @@ and `value`), or as an instruction and its response, as in Alpaca.
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from itertools import takewhile
+from typing import Any, TypeVar
 
 from adapt.corpus.readers.common import BadRow, Notice, Rows, flattened, is_named
 from adapt.corpus.readers.json_files import parse_line
@@ -22,16 +23,24 @@ Record = dict[str, object]
 Conversation = list[dict[str, str]]
 Check = Callable[[Conversation], object]
 
-# The column names that instruction datasets use. The first that is filled wins.
+# The column names that instruction datasets use.
 _MESSAGES = ("messages", "conversations")
 _PROMPTS = ("instruction", "prompt", "inputs", "question", "input")
-_CONTEXTS = ("input", "context")
+_CONTEXTS = ("input", "context", "passage")
+_CHOICES = ("choices", "options")
+_SYSTEM_PROMPTS = ("system", "system_prompt")
 _RESPONSES = ("response", "output", "completion", "targets", "answer")
+# These describe a row or a message, and are no part of what is said.
+_LABELS = {"id", "source", "dataset", "category", "language", "lang", "split", "license", "url", "name"}
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 # Beside the names of languages, these mark a table's first row as its header.
 _USUAL_NAMES = {"id", "text", "sentence", "word", "source", "target", "src", "tgt", "translation", "meaning"}
 # JSON can spell half of a surrogate pair, which no tokenizer can encode.
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_HOW_TO_ADD_A_COLUMN = (
+    "If it belongs to the conversation, put it in a turn, or name it in the source's `prompt`, `context` or "
+    "`response`"
+)
 _NOT_A_RECORD = "not a record with named fields"
 
 
@@ -169,8 +178,10 @@ def _respelt(record: Record, columns: Sequence[str]) -> Record:
 
 def _conversations(reader: SourceReader, source: ChatSource, check: Check) -> Iterator[Conversation]:
     named = filter(None, (source.prompt, source.response, source.context))
-    usual = [*named, *_MESSAGES, *_PROMPTS, *_CONTEXTS, *_RESPONSES, "history"]
-    columns = list(dict.fromkeys(["system", source.column] if source.column else ["system", *usual]))
+    usual = [*named, *_MESSAGES, *_PROMPTS, *_CONTEXTS, *_CHOICES, *_RESPONSES]
+    columns = list(
+        dict.fromkeys([*_SYSTEM_PROMPTS, *([source.column] if source.column else usual), "history"])
+    )
     for name, _, rows in reader.parts(columns):
         for unit, number, row in rows:
             place = f"{name}, {unit} {number}"
@@ -178,35 +189,71 @@ def _conversations(reader: SourceReader, source: ChatSource, check: Check) -> It
                 reader.skip(place, BadRow(_NOT_A_RECORD) if isinstance(row, str | list) else row)
                 continue
             try:
-                conversation = _conversation(_respelt(row, columns), source)
+                record = _respelt(row, columns)
+                conversation, unread = _conversation(record, source)
                 check(conversation)
             except (_NotAConversation, AdaptError) as error:
                 reader.skip(place, BadRow(str(error)))
                 continue
+            for key in unread:
+                reader.skip(place, Notice(f"the text in `{key}` is not trained on. {_HOW_TO_ADD_A_COLUMN}"))
             reader.good_rows += 1
             yield conversation
 
 
-def _conversation(record: Record, source: ChatSource) -> Conversation:
+def _conversation(record: Record, source: ChatSource) -> tuple[Conversation, list[str]]:
+    """Return the row's conversation, and the names of the fields whose text is not in it."""
     column, is_mapped = source.column, source.prompt or source.response
     if not is_mapped and (key := _first_filled(record, (column,) if column else _MESSAGES)):
-        messages = _parsed(record[key])
+        messages, read = _parsed(record[key]), [key]
         if not isinstance(messages, list):
             raise _NotAConversation(f"`{key}` is not a list of messages")
     elif column:
         raise _NotAConversation(f"no {column!r} among its columns {list(record)}")
     else:
-        messages = _instruction_messages(record, source)
-    conversation = list(map(_turn, messages))
-    roles = {turn["role"] for turn in conversation}
-    if _first_filled(record, ("system",)) and "system" not in roles:
-        conversation.insert(0, _turn({"role": "system", "content": record["system"]}))
-    if "assistant" not in roles:
+        messages, read = _instruction_messages(record, source)
+    turns = list(map(_turn, messages))
+    if not any(turn["role"] == "assistant" for turn in turns):
         raise _NotAConversation("no turn of the assistant")
-    return conversation
+
+    history = _history(record.get("history"))
+    system = [{"role": "system", "content": record[key]} for key in _filled(record, _SYSTEM_PROMPTS)]
+    conversation = _joined(list(map(_turn, system)), list(map(_turn, history)), turns)
+    read += ["history"] if history else []
+    fields = [(name, value) for name, value in record.items() if name not in read]
+    fields += [field for message in (*history, *messages) for field in message.items()]
+    return conversation, _unread(fields, conversation)
 
 
-def _instruction_messages(record: Record, source: ChatSource) -> list[object]:
+def _joined(system: Conversation, history: Conversation, turns: Conversation) -> Conversation:
+    """Return one system prompt, the earlier turns unless `turns` repeats them, and then `turns`."""
+    spoken = []
+    for part in history, turns:
+        opening = list(takewhile(lambda turn: turn["role"] == "system", part))
+        system = [*system, *opening]
+        spoken.append(part[len(opening) :])
+    history, turns = spoken
+    prompt = "\n\n".join(dict.fromkeys(turn["content"] for turn in system))
+    earlier = [] if len(turns) > len(history) and turns[: len(history)] == history else history
+    return [*([{"role": "system", "content": prompt}] if prompt else []), *earlier, *turns]
+
+
+def _unread(fields: Iterable[tuple[str, object]], conversation: Conversation) -> list[str]:
+    said = "\n".join(turn["content"] for turn in conversation)
+    unread = (
+        str(name)
+        for name, value in fields
+        if str(name).lower() not in {*_LABELS, "role", "from", "content", "value"}
+        and not str(name).lower().endswith("_id")
+        and isinstance(value, str | list | dict)
+        and any(map(str.isalpha, str(value)))
+        and str(value).strip() not in said
+    )
+    return list(dict.fromkeys(unread))
+
+
+def _instruction_messages(record: Record, source: ChatSource) -> tuple[list[Any], list[str]]:
+    """Return the messages, and the columns that they were made from."""
     prompt_key = _first_filled(record, (source.prompt,) if source.prompt else _PROMPTS)
     response_key = _first_filled(record, (source.response,) if source.response else _RESPONSES)
     if not (prompt_key and response_key):
@@ -219,20 +266,35 @@ def _instruction_messages(record: Record, source: ChatSource) -> list[object]:
         raise _NotAConversation(f"no {source.context!r} among its columns {list(record)}")
     prompt = record[prompt_key]
     response = record[response_key]
+    read = [prompt_key, response_key]
     # In TRL's conversational layout, both are lists of messages already.
     if isinstance(prompt, list) and isinstance(response, list):
-        return [*prompt, *response]
-    # `input` is the prompt if it stands alone, and its context beside an `instruction`.
-    context_key = _first_filled(record, (source.context,) if source.context else _CONTEXTS)
-    if isinstance(prompt, str) and context_key and context_key not in (prompt_key, response_key):
-        context = record[context_key]
-        passages = context if isinstance(context, list) else [context]
-        prompt = "\n\n".join([prompt.strip(), *(str(part) for part in passages if not _is_empty(part))])
-    return [*_history(record.get("history")), *_exchange(prompt, response)]
+        return [*prompt, *response], read
+    if isinstance(prompt, list | dict):
+        return _exchange(prompt, response), read
+
+    # Every other column that may be part of a request follows it, as a `question` does an `instruction`.
+    contexts = (source.context,) if source.context else _CONTEXTS
+    others = contexts if source.prompt else (*contexts, *_PROMPTS, *_CHOICES)
+    parts = [str(prompt).strip()]
+    for key in _filled(record, others):
+        if key in read:
+            continue
+        read.append(key)
+        value = record[key]
+        for part in value if isinstance(value, list) else [value]:
+            text = "" if _is_empty(part) else str(part).strip()
+            if key in _CONTEXTS or key not in _PROMPTS:
+                parts.append(text)
+            elif parts[0] in text:  # Some datasets add the whole request again, as one column.
+                parts = [text, *(earlier for earlier in parts[1:] if earlier not in text)]
+            elif text not in parts:
+                parts.append(text)
+    return _exchange("\n\n".join(filter(None, parts)), response), read
 
 
-def _history(value: object) -> list[object]:
-    """Return earlier turns, given as messages or as pairs. Any other `history` column is ignored."""
+def _history(value: object) -> list[Any]:
+    """Return earlier turns, given as messages or as pairs. A `history` that is no list holds none."""
     earlier = _parsed(value)
     messages: list[object] = []
     for entry in earlier if isinstance(earlier, list) else ():
@@ -240,6 +302,12 @@ def _history(value: object) -> list[object]:
             messages += _exchange(*entry)
         elif isinstance(entry, dict) and entry.keys() & {"role", "from"}:
             messages.append(entry)
+        elif isinstance(entry, dict) and _first_filled(entry, _PROMPTS) and _first_filled(entry, _RESPONSES):
+            messages += _exchange(*(entry[_filled(entry, names)[0]] for names in (_PROMPTS, _RESPONSES)))
+        else:
+            raise _NotAConversation(
+                "an entry of its `history` is neither a message nor a prompt and a response"
+            )
     return messages
 
 
@@ -254,6 +322,8 @@ def _turn(message: object) -> dict[str, str]:
     content = message.get("content", message.get("value"))
     if str(role).lower() not in _ROLES:
         raise _NotAConversation(f"the role {role!r:.40} is not system, user or assistant")
+    if _first_filled(message, ("tool_calls", "function_call")):
+        raise _NotAConversation(f"the {role} turn calls a tool, which cannot be trained on")
     # A spreadsheet's export writes the answer 42 as a number.
     text = str(content).strip(" \t\r\n") if type(content) in (str, int, float) else ""
     if not text or _is_empty(content) or _SURROGATE.search(text):
@@ -266,8 +336,12 @@ def _parsed(value: object) -> object:
     return parse_line(value) if isinstance(value, str) else value
 
 
+def _filled(record: Record, names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if not _is_empty(record.get(name))]
+
+
 def _first_filled(record: Record, names: tuple[str, ...]) -> str | None:
-    return next((name for name in names if not _is_empty(record.get(name))), None)
+    return next(iter(_filled(record, names)), None)
 
 
 def _is_empty(value: object) -> bool:

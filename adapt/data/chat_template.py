@@ -89,6 +89,8 @@ class ChatTemplate:
             filter(None, (self._control.search(turn["content"]) for turn in conversation)), None
         ):
             raise Rejected(f"its text spells the control token {spelt[0]!r}")
+        if not self._keeps_system_prompts(conversation):
+            conversation = _with_system_prompts_in_questions(conversation)
         # Not the system prompt, which some templates move into another turn.
         numbers = [number for number, turn in enumerate(conversation) if turn["role"] != "system"]
         marked = [
@@ -111,6 +113,20 @@ class ChatTemplate:
             position += len(part)
         return "".join(parts), answers
 
+    def _keeps_system_prompts(self, conversation: Conversation) -> bool:
+        """Mistral's template writes one only while the user has the last word, and Gemma 2's refuses it."""
+        marks = {n: f"{_MARK}{n}{_MARK}" for n, turn in enumerate(conversation) if turn["role"] == "system"}
+        if not marks:
+            return True
+        marked = [
+            turn | {"content": turn["content"] + marks.get(n, "")} for n, turn in enumerate(conversation)
+        ]
+        try:
+            text = self.render(marked)
+        except Rejected:
+            return False
+        return all(mark in text for mark in marks.values())
+
     @cached_property
     def turn_end(self) -> int | None:
         """The token with which the assistant ends its turn, if the template has one."""
@@ -129,6 +145,22 @@ class ChatTemplate:
     @cached_property
     def _control(self) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, [*self._special.values(), _MARK])))
+
+
+def _with_system_prompts_in_questions(conversation: Conversation) -> Conversation:
+    """Put each system prompt before the user's next words, as Mistral's template does in a prompt."""
+    turns, waiting = [], []
+    for turn in conversation:
+        if turn["role"] == "system":
+            waiting.append(turn["content"])
+        elif turn["role"] == "user":
+            turns.append(turn | {"content": "\n\n".join([*waiting, turn["content"]])})
+            waiting = []
+        else:
+            turns.append(turn)
+    if waiting:
+        raise Rejected("the chat template leaves out its system prompt, and no turn of the user follows that")
+    return turns
 
 
 def asking(text: str) -> Conversation:

@@ -88,6 +88,9 @@ def test_conversations_are_read_from_any_table(tmp_path, suffix, record):
         {"prompt": EXCHANGE[0]["content"], "completion": "Water."},
         {"prompt": EXCHANGE[:1], "completion": EXCHANGE[1:]},
         {"instruction": EXCHANGE[0]["content"], "input": "", "response": "Water.", "system": None},
+        {"instruction": "ನೀರು ಎಂದರೇನು?", "question": "In English.", "answer": "Water."},
+        {"question": "ನೀರು ಎಂದರೇನು?", "options": ["In English."], "answer": "Water."},
+        {"instruction": "ನೀರು ಎಂದರೇನು?", "prompt": EXCHANGE[0]["content"], "output": "Water."},
         {"input": EXCHANGE[0]["content"], "output": "Water."},
         {"instruction": "ನೀರು ಎಂದರೇನು?", "context": ["In English."], "output": "Water.", "history": []},
         {
@@ -100,6 +103,38 @@ def test_conversations_are_read_from_any_table(tmp_path, suffix, record):
 )
 def test_the_common_layouts_give_the_same_conversation(tmp_path, record):
     assert conversations(save(tmp_path / "a.json", json.dumps(record))) == [EXCHANGE]
+
+
+def test_every_part_of_a_request_is_in_the_conversation(tmp_path, caplog):
+    request = {"instruction": "A", "input": "B", "context": "C", "question": "D", "choices": ["E", "F"]}
+    earlier = {"system_prompt": "S", "history": [{"prompt": "G", "response": "H"}], "id": "row"}
+    [found] = conversations(save(tmp_path / "a.json", json.dumps(request | earlier | {"answer": "I"})))
+    assert [turn["content"] for turn in found] == ["S", "G", "H", "A\n\nB\n\nC\n\nD\n\nE\n\nF", "I"]
+    assert not caplog.text
+
+
+def test_a_system_column_and_a_history_join_the_messages(tmp_path):
+    record = {
+        "system": "S",
+        "history": [["A", "B"]],
+        "messages": [{"role": "system", "content": "T"}, *EXCHANGE],
+    }
+    [found] = conversations(save(tmp_path / "a.json", json.dumps(record)))
+    assert [turn["content"] for turn in found[:3]] == ["S\n\nT", "A", "B"] and found[3:] == EXCHANGE
+
+
+@pytest.mark.parametrize(
+    ("record", "name"),
+    [
+        ({"instruction": "A", "response": "B", "answer": "Another"}, "answer"),
+        ({"instruction": "A", "response": "B", "hint": "Think of rain."}, "hint"),
+        ({"instruction": "A", "response": "B", "history": "We spoke of rain."}, "history"),
+        ({"messages": [EXCHANGE[0], EXCHANGE[1] | {"reasoning_content": "Hm."}]}, "reasoning_content"),
+    ],
+)
+def test_text_with_no_place_in_the_conversation_is_named(tmp_path, caplog, record, name):
+    assert len(conversations(save(tmp_path / "a.json", json.dumps(record)))) == 1
+    assert f"the text in `{name}` is not trained on" in caplog.text
 
 
 def test_an_empty_cell_from_pandas_is_not_the_word_nan(tmp_path):
@@ -133,6 +168,7 @@ def test_column_names_the_messages_and_limit_keeps_conversations_whole(tmp_path)
         (EXCHANGE[:1], "no turn of the assistant"),
         ([{"role": "tool", "content": "x"}], "the role 'tool'"),
         ([{"role": "assistant", "content": None}], "the assistant turn holds no valid text"),
+        ([EXCHANGE[1] | {"tool_calls": [{"name": "add"}]}], "the assistant turn calls a tool"),
         ("hello", "`messages` is not a list"),
     ],
 )
