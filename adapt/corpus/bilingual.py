@@ -20,10 +20,10 @@ from adapt.console import print_table, progress
 from adapt.corpus import dedup
 from adapt.corpus.alignment import Alignment
 from adapt.corpus.dedup import Hashes, Mask, hash_texts
-from adapt.corpus.overlap import Overlap, is_distinctive, letters
+from adapt.corpus.held_out import HeldOut
 from adapt.corpus.pair_columns import sides_of
 from adapt.corpus.pair_sources import PairReader
-from adapt.corpus.spellings import Respelling
+from adapt.corpus.spellings import Respelling, is_distinctive, letters
 from adapt.corpus.splits import Corpus, Pair
 from adapt.corpus.workers import Workers
 from adapt.errors import AdaptError
@@ -41,7 +41,7 @@ _EXAMPLE_CHARACTERS = 60
 _CAUSES = {
     "untranslated": "untranslated",
     "duplicate": "repeated",
-    "cleaned": "filtered or overlapping `data.eval`",
+    "cleaned": "filtered or overlapping evaluation text",
     "in_held_out": "overlapping held-out or evaluation text",
     "too_short": "held out, but too short to test with",
 }
@@ -122,12 +122,12 @@ class Pairs:
         corpus.write_pairs("held_out", (chosen[index] for index in order))
         return chosen
 
-    def write(self, corpus: Corpus, overlap: Overlap, splits: "TargetSplits | None" = None) -> None:
+    def write(self, corpus: Corpus, unseen: HeldOut, splits: "TargetSplits | None" = None) -> None:
         """Write the pairs to learn from."""
 
         def pairs() -> Iterator[Pair]:
             shards = list(self._shards())
-            sift = partial(_sift, overlap=overlap, splits=splits, seed=self.seed)
+            sift = partial(_sift, unseen=unseen, splits=splits, seed=self.seed)
             results = self.workers.map(sift, (job[1:] for job in shards))
             for (source, _, _), (kept, dropped) in zip(shards, results, strict=True):
                 source.counts["train"] += len(kept)
@@ -239,7 +239,7 @@ def _load(shard: Path) -> list[Pair]:
 
 
 def _sift(
-    job: tuple[Path, Mask], *, overlap: Overlap, splits: TargetSplits | None, seed: int
+    job: tuple[Path, Mask], *, unseen: HeldOut, splits: TargetSplits | None, seed: int
 ) -> tuple[list[Pair], Counter[str]]:
     """Return a shard's pairs to learn from, and count the others but for the held-out ones."""
     shard, duplicates = job
@@ -250,6 +250,6 @@ def _sift(
         kept = dedup.contained(hashes, splits.kept)
         dropped["cleaned"] = int(np.count_nonzero(~kept))
         pairs = list(compress(pairs, kept & ~dedup.contained(hashes, splits.held_out)))
-    leaking = {index // 2 for index in overlap.find([side for pair in pairs for side in pair])}
+    leaking = dict(unseen.leaks(pairs))
     dropped["in_held_out"] = len(leaking)
     return [pair for index, pair in enumerate(pairs) if index not in leaking], dropped

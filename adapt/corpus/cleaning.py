@@ -1,4 +1,4 @@
-"""What is dropped from a corpus, in order: duplicates, banned lines, evaluation text, and filtered documents.
+"""What is dropped from a corpus, in order: duplicates, boilerplate, evaluation text, and filtered documents.
 
 Cleaning drops text and never rewrites it, because joiners, zero-width spaces and code-mixed English are part
 of many languages. The filters on length, script and word lists are off until a recipe sets them.
@@ -14,7 +14,8 @@ import numpy as np
 import regex
 
 from adapt.corpus.characters import script_shares
-from adapt.corpus.dedup import Decontaminator, Hashes, Mask, remove_lines
+from adapt.corpus.dedup import Hashes, Mask, remove_lines
+from adapt.corpus.held_out import HeldOut
 from adapt.corpus.spellings import Respelling
 from adapt.corpus.statistics import Stats
 from adapt.recipe import Data
@@ -36,10 +37,9 @@ _STRETCH_CHARACTERS = 1000
 class Cleaner:
     """The cleaning of one role's text."""
 
-    banned_lines: Hashes
-    """Sorted. For the target these are boilerplate, and for replay the lines that the target holds out."""
-    reason_for_ban: str
-    decontaminator: Decontaminator | None
+    boilerplate: Hashes
+    """Of lines, sorted."""
+    evaluation: HeldOut | None
     filters: "Filters | None"
 
     def clean(self, documents: list[bytes], duplicates: Mask) -> Stats:
@@ -52,10 +52,10 @@ class Cleaner:
 
         for index in np.flatnonzero(duplicates).tolist():
             drop(index, "duplicate")
-        for index, rest, line in remove_lines(documents, self.banned_lines):
-            drop(index, self.reason_for_ban, rest, line)
-        if self.decontaminator:
-            for index, rest, sentence in self.decontaminator.remove_from(documents):
+        for index, rest, line in remove_lines(documents, self.boilerplate):
+            drop(index, "boilerplate", rest, line)
+        if self.evaluation:
+            for index, rest, sentence in self.evaluation.remove_from(documents):
                 drop(index, "in_eval_set", rest, sentence)
         if self.filters:
             left = list(compress(range(len(documents)), documents))
@@ -74,22 +74,20 @@ class Filters:
     scripts: Collection[str]
     stop_words: frozenset[str]
     foreign_words: frozenset[str]
-    literal: bool
-    """Whether to ignore case as the first release did, with no regard for the dotless ı."""
 
     @classmethod
-    def of(cls, data: Data, scripts: Collection[str], literal: bool = False) -> Self | None:
+    def of(cls, data: Data, scripts: Collection[str]) -> Self | None:
         """Return None if the recipe sets no filter, which spares decoding the text."""
         by_characters = data.min_characters or data.max_characters or data.min_script_share
         if not (by_characters or data.stop_words or data.foreign_words):
             return None
         respell = Respelling.of(data, "target")
         own, foreign = (
-            frozenset(chain.from_iterable(_words(respell(" ".join(listed)), literal)))
+            frozenset(chain.from_iterable(_words(respell(" ".join(listed)))))
             for listed in (data.stop_words, data.foreign_words)
         )
         # A word on both lists belongs to the target language.
-        return cls(data, scripts, own, foreign - own, literal)
+        return cls(data, scripts, own, foreign - own)
 
     def reasons_to_drop(self, texts: Sequence[str]) -> list[str | None]:
         """Name, for each text, the first filter that drops it."""
@@ -109,7 +107,7 @@ class Filters:
             return "min_script_share"
         if not (self.stop_words or self.foreign_words):
             return None
-        words = _words(_stretches(text), self.literal)
+        words = _words(_stretches(text))
         foreign = _count_listed(words, self.foreign_words)
         if foreign >= _FOREIGN_WORDS_TO_DROP and foreign > data.max_foreign_word_share * len(words):
             return "foreign_words"
@@ -120,15 +118,13 @@ class Filters:
         return None
 
 
-def _words(text: str, literal: bool) -> list[tuple[str, ...]]:
+def _words(text: str) -> list[tuple[str, ...]]:
     """Return each word's forms in lower case.
 
     `I` is the capital of ı in Turkish and its kin, and of i in the foreign words among them. So it is both.
     """
-    readings = {text}
-    if not literal:
-        dotted = _DOTTED_I.sub("i", unicodedata.normalize("NFC", text))
-        readings = {dotted, dotted.replace("I", "ı")}
+    dotted = _DOTTED_I.sub("i", unicodedata.normalize("NFC", text))
+    readings = {dotted, dotted.replace("I", "ı")}
     folded = (_WORD.findall(unicodedata.normalize("NFC", reading.casefold())) for reading in readings)
     return list(zip(*folded, strict=True))
 

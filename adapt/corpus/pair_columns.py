@@ -16,10 +16,10 @@ from langcodes import Language
 from langcodes.data_dicts import LANGUAGE_ALPHA3
 
 from adapt.corpus.characters import usual_scripts
-from adapt.corpus.overlap import letters
 from adapt.corpus.readers.common import is_named
 from adapt.corpus.readers.languages import names_language
 from adapt.corpus.records import Record
+from adapt.corpus.spellings import letters
 from adapt.errors import AdaptError
 from adapt.recipe import Data, PairSource
 from adapt.scripts import count_scripts, script_name

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice, product, zip_longest
 from typing import Self
 
-from adapt.corpus.overlap import is_distinctive
 from adapt.corpus.pair_columns import Sides, Table, sides_of, texts_in
 from adapt.corpus.readers.common import BadRow, read_lines
 from adapt.corpus.records import Record, read_rows
 from adapt.corpus.sources import SourceReader, find_files, identify_source
+from adapt.corpus.spellings import is_distinctive
 from adapt.corpus.splits import Pair
 from adapt.errors import AdaptError
 from adapt.files import Json

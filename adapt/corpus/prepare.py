@@ -2,10 +2,7 @@
 
 1. Scan: read the sources into shards, count and hash them, and find the duplicates and the boilerplate.
 2. Clean: drop those, the evaluation text, and what the recipe's filters refuse.
-3. Split: choose the held-out documents, and write both splits.
-
-Sentence pairs mostly repeat the other text, cut in another way. So where there are any, the held-out text is
-gathered before the third pass, which then cuts it out of all that is trained on.
+3. Split: choose the held-out documents, cut their text out of the others, and write both splits.
 
 Each pass needs a decision over the whole corpus from the one before. Between passes the text waits in scratch
 files, which worker processes take one at a time. The parent keeps only hashes, sizes and counts, so its
@@ -13,10 +10,12 @@ memory grows with the number of documents and not with their size.
 """
 
 import pickle
+import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -27,13 +26,14 @@ from adapt.corpus import dedup
 from adapt.corpus.bilingual import KINDS, Pairs, TargetSplits
 from adapt.corpus.characters import usual_scripts
 from adapt.corpus.cleaning import Cleaner, Filters
-from adapt.corpus.dedup import NO_HASHES, Decontaminator, Hashes, LiteralDecontaminator, Mask, hash_texts
-from adapt.corpus.overlap import Overlap
+from adapt.corpus.dedup import NO_HASHES, Hashes, Mask, hash_texts
+from adapt.corpus.held_out import HeldOut, Unseen, name_of_test, refuse_trained
 from adapt.corpus.sources import SourceReader
 from adapt.corpus.spellings import Respelling
-from adapt.corpus.splits import Corpus, Split, choose_splits, cut_passages
-from adapt.corpus.statistics import RoleStats, Stats, TextCounts, statistics_json
+from adapt.corpus.splits import Corpus, Split, choose_splits, cut_end, cut_passages
+from adapt.corpus.statistics import RoleStats, Stats, TextCounts, eval_json, statistics_json
 from adapt.corpus.workers import Workers, start_workers
+from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.recipe import Data, Role, Source
 from adapt.scripts import count_scripts
@@ -48,22 +48,23 @@ _EXCERPTS_OF_FIRST_SHARD = 1000
 _EXCERPTS_OF_OTHER_SHARDS = 40
 
 
-def prepare(data: Data, *, languages: Sequence[str], seed: int, folder: Path, literal: bool = False) -> Json:
+def prepare(
+    data: Data,
+    *,
+    languages: Sequence[str],
+    seed: int,
+    folder: Path,
+    tasks: Mapping[str, Unseen] | None = None,
+) -> Json:
     """Fill the empty `folder`, and return the statistics that are saved in it.
 
-    With `literal`, evaluation text and word lists are matched as the first release did, for its runs.
+    `tasks` is the recipe's test data beside `data.eval`, by the name that a message calls it.
     """
     corpus = Corpus(folder)
     scripts = set(data.scripts) or usual_scripts(languages)
-
-    eval_readers = {name: SourceReader(source, languages) for name, source in data.eval.items()}
-    eval_sets = {name: list(map(bytes.decode, reader.documents())) for name, reader in eval_readers.items()}
-    corpus.write_eval_sets(eval_sets)
-    eval_documents = [text for texts in eval_sets.values() for text in texts]
-    # The target text is respelt before it is searched, and other text is not.
-    eval_documents += list(map(Respelling.of(data, "target"), eval_documents))
-    find_eval_text = LiteralDecontaminator if literal else Decontaminator
-    decontaminator = find_eval_text(eval_documents) if eval_documents else None
+    eval_readers, eval_sets = _write_tests(corpus, data, languages, tasks or {})
+    tests = _in_both_spellings(corpus.tests(), data)
+    evaluation = HeldOut(tests.values()) if tests else None
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch, start_workers(Path(scratch)) as workers:
         # All are opened first, so that a missing replay source fails before the long work on the target.
@@ -76,39 +77,39 @@ def prepare(data: Data, *, languages: Sequence[str], seed: int, folder: Path, li
 
         boilerplate = target.scan(scripts, data.boilerplate_repeats)
         own_scripts = scripts or target.commonest_scripts(len(languages))
-        filters = partial(Filters.of, scripts=own_scripts, literal=literal)
-        cleaner = Cleaner(boilerplate, "boilerplate", decontaminator, filters(data))
+        filters = partial(Filters.of, scripts=own_scripts)
+        cleaner = Cleaner(boilerplate, evaluation, filters(data))
         # The limits on length are meant for documents, and would take most sentences.
         any_length = data.model_copy(update={"min_characters": None, "max_characters": None})
         for_pairs = replace(cleaner, filters=filters(any_length))
         target.clean([cleaner] * len(data.target) + [for_pairs] * len(data.parallel))
+        _refuse_only_test_data(target, tests)
         target.choose_splits(in_target=NO_HASHES)
-
-        overlap = None
-        unseen = list(eval_documents)
+        held_out = target.gather_held_out()
+        unseen = [*tests.values(), _unseen(held_out)]
         if data.parallel:
-            held_out = target.gather_held_out()
-            unseen += [pair.pivot for pair in parallel.hold_out(corpus, held_out)]
-            overlap = Overlap([*unseen, *map(bytes.decode, held_out)])
-        held_out = target.write(corpus, overlap)
+            unseen.append(Unseen.of_pairs(parallel.hold_out(corpus, held_out)))
         roles = [target.stats]
 
         if data.replay:
             # Replay may be source code, so it keeps its repeated lines. It loses what the target holds.
             replay.scan(scripts=(), boilerplate_repeats=0)
-            cleaner = Cleaner(dedup.long_lines(held_out), "in_target", decontaminator, filters=None)
-            replay.clean([cleaner] * len(data.replay))
+            replay.clean([Cleaner(NO_HASHES, evaluation, filters=None)] * len(data.replay))
+            _refuse_only_test_data(replay, tests)
             replay.choose_splits(in_target=target.kept_hashes())
-            unseen += map(bytes.decode, replay.write(corpus, overlap))
+            own = _unseen(replay.gather_held_out())
+            replay.write(corpus, HeldOut(unseen), own=HeldOut([own]))
+            unseen.append(own)
             roles.append(replay.stats)
 
+        everything = HeldOut(unseen)
+        target.write(corpus, everything)
         bilingual = [pairs for pairs in (parallel, dictionary) if pairs.sources]
         if bilingual:
-            overlap = Overlap([*unseen, *map(bytes.decode, held_out)])
             kept = np.sort(target.cleaned_hashes[target.sizes > 0])
             splits = TargetSplits(kept, np.sort(hash_texts(held_out, seed)))
             for pairs in bilingual:
-                pairs.write(corpus, overlap, splits if pairs is parallel else None)
+                pairs.write(corpus, everything, splits if pairs is parallel else None)
 
     statistics = statistics_json(roles, eval_readers, eval_sets, data, scripts)
     for pairs in bilingual:
@@ -120,6 +121,70 @@ def prepare(data: Data, *, languages: Sequence[str], seed: int, folder: Path, li
     for warning in statistics["warnings"]:
         log.warning(warning)
     return statistics
+
+
+def prepare_from_trained(
+    trained: Corpus, data: Data, *, languages: Sequence[str], folder: Path, tasks: Mapping[str, Unseen]
+) -> Json:
+    """Like `prepare`, for a run that has trained: the splits stay as they are, and only the tests change.
+
+    A new test that overlaps the training split is refused.
+    """
+    corpus, statistics = Corpus(folder), trained.statistics()
+    eval_readers, eval_sets = _write_tests(corpus, data, languages, tasks)
+    before = trained.tests()
+    new = {name: test for name, test in corpus.tests().items() if test != before.get(name)}
+    refuse_trained(_in_both_spellings(new, data), trained.train_records(), "the text")
+    for split in trained.folder.glob("*/"):
+        shutil.copytree(split, folder / split.name)
+    statistics["eval"] = eval_json(eval_readers, eval_sets)
+    for reader in eval_readers.values():
+        statistics["warnings"] += [text for text in reader.warnings if text not in statistics["warnings"]]
+        reader.warn()
+    corpus.write_statistics(statistics)
+    return statistics
+
+
+def _write_tests(
+    corpus: Corpus, data: Data, languages: Sequence[str], tasks: Mapping[str, Unseen]
+) -> tuple[dict[str, SourceReader], dict[str, list[str]]]:
+    """Write the evaluation sets and the tasks. Return the readers of the sets, and their documents."""
+    readers = {name: SourceReader(source, languages) for name, source in data.eval.items()}
+    eval_sets = {name: list(map(bytes.decode, reader.documents())) for name, reader in readers.items()}
+    corpus.write_eval_sets(eval_sets)
+    corpus.write_tasks(tasks)
+    return readers, eval_sets
+
+
+def _in_both_spellings(tests: Mapping[str, Unseen], data: Data) -> dict[str, Unseen]:
+    """The target text is respelt before it is searched, and other text is not."""
+    respell = Respelling.of(data, "target")
+
+    def both(*texts: str) -> list[str]:
+        return list(dict.fromkeys([*texts, *map(respell, texts)]))
+
+    respelt = {}
+    for name, test in tests.items():
+        pairs = [pair for question, answer in test.pairs for pair in product(both(question), both(answer))]
+        respelt[name] = Unseen(both(*test.texts), pairs, both(*test.questions))
+    return respelt
+
+
+def _unseen(held_out: Iterable[bytes]) -> Unseen:
+    return Unseen.of_documents(list(map(bytes.decode, held_out)))
+
+
+def _refuse_only_test_data(passes: "_Passes", tests: Mapping[str, Unseen]) -> None:
+    dropped = passes.stats.total.dropped
+    if passes.sizes.any() or dropped.keys() - {"duplicate"} != {"in_eval_set"}:
+        return
+    example = dropped["in_eval_set"].examples[0]
+    sources = ", ".join(reader.name for reader in passes.stats.readers)
+    raise AdaptError(
+        f"Nothing is left of {sources} to train on, because all of it is also test data. For example, "
+        f"{name_of_test(tests, [example])} holds {example!r}. Put the test data in a file of its own, and "
+        "train on other text."
+    )
 
 
 _Stream = tuple[SourceReader, Iterator[bytes]]
@@ -233,10 +298,13 @@ class _Passes:
         divided = (_divide(shard.load(), self.splits[shard.span], self.seed) for shard in self.shards)
         return [document for _, held_out in divided for document in held_out]
 
-    def write(self, corpus: Corpus, overlap: Overlap | None) -> list[bytes]:
-        """Write both splits, with the `overlap` cut out of the training one. Return the held-out one."""
+    def write(self, corpus: Corpus, unseen: HeldOut, own: HeldOut | None = None) -> None:
+        """Write both splits, with what is `unseen` cut out of the training one.
+
+        What `own` finds takes a document only if it is most of it, since a cut would break source code.
+        """
         jobs = ((shard, self.splits[shard.span], self.in_target[shard.span]) for shard in self.shards)
-        write = partial(_write_shard, corpus=corpus, role=self.role, overlap=overlap, seed=self.seed)
+        write = partial(_write_shard, corpus=corpus, role=self.role, unseen=unseen, own=own, seed=self.seed)
         results = self.workers.map(write, jobs)
         held_out: list[bytes] = []
         sources: list[int] = []
@@ -245,11 +313,9 @@ class _Passes:
             held_out += documents
             sources += [shard.source] * len(documents)
         self.stats.refuse_empty()
-        self.stats.shares_its_only_document = bool(self.splits.max() == Split.BOTH)
         # Another seed than the one that chose them, so that the order owes nothing to the choice.
         order = np.argsort(hash_texts(held_out, self.seed + 1))
         corpus.write_held_out(self.role, ((sources[index], held_out[index]) for index in order))
-        return [held_out[index] for index in order]
 
     def commonest_scripts(self, count: int) -> set[str]:
         return {script for script, _ in count_scripts(self.stats.total.read.characters).most_common(count)}
@@ -334,7 +400,8 @@ def _write_shard(
     *,
     corpus: Corpus,
     role: Role,
-    overlap: Overlap | None,
+    unseen: HeldOut,
+    own: HeldOut | None,
     seed: int,
 ) -> tuple[Stats, list[bytes]]:
     """Write the shard's training text, and return its held-out text."""
@@ -345,11 +412,14 @@ def _write_shard(
         if documents[index]:  # It survived cleaning, and was dropped by the parent afterwards.
             stats.count_dropped("in_target" if in_target[index] else "duplicate", documents[index])
     train, held_out = _divide(documents, splits, seed)
-    if overlap:
-        for index, rest, first_cut in overlap.remove_from(train):
-            stats.count_dropped("in_held_out", train[index], rest, first_cut)
-            train[index] = rest
-        train = list(filter(None, train))
+    for index, rest, first_cut in unseen.remove_from(train):
+        stats.count_dropped("in_held_out", train[index], rest, first_cut)
+        train[index] = rest
+    for index, rest, first_cut in own.remove_from(train) if own else ():
+        if len(rest) < len(train[index]) / 2:
+            stats.count_dropped("in_held_out", train[index], example=first_cut)
+            train[index] = b""
+    train = list(filter(None, train))
     corpus.write_train(role, shard.source, shard.number, train)
     shard.path.unlink()
     stats.train = TextCounts.of(train)
@@ -370,11 +440,8 @@ def _divide(documents: list[bytes], splits: NDArray[np.uint8], seed: int) -> tup
         split = int(splits[index])
         if split == Split.HELD_OUT:
             held_out.append(document)
-        elif split == Split.PASSAGES:
-            stretches, passages = cut_passages(document, seed)
+        elif split != Split.DROPPED:
+            stretches, passages = cut_end(document) if split == Split.END else cut_passages(document, seed)
             train += stretches
             held_out += passages
-        elif split == Split.BOTH:
-            train.append(document)
-            held_out.append(document)
     return train + documents[start:], held_out

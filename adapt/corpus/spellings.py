@@ -62,6 +62,8 @@ _STRANDED = regex.compile(
 )
 _BEFORE_NO_CLUSTER = regex.compile(f"{_LEFT_VOWEL}(?!{_CONSONANT})", regex.V1)
 
+# Judgements. A sentence of fewer letters turns up in unrelated text, and so does a whole text of fewer words.
+_MIN_LETTERS, _MIN_WORDS = 25, 3
 # Modifier letters are left out, since they are typed as apostrophes and dashes.
 _SPELLS_A_WORD = regex.compile(r"[[\p{L}\p{M}]--\p{Lm}--\p{Variation_Selector}]", regex.V1)
 
@@ -219,6 +221,42 @@ def fold(text: str) -> str:
     folded = "".join(map(_fold_character, undotted))
     # Vowels that some type before their consonant go to the end, where both orders agree.
     return _LEFT_VOWELS.sub("", folded) + "".join(_LEFT_VOWELS.findall(folded))
+
+
+def search_key(text: str) -> str:
+    """Like `fold`, but quick, and made character by character so that a part of a text gives a part of it.
+
+    So it leaves out what `fold` moves or joins: left vowel signs, and the dot of a Turkish `İ`.
+    """
+    # The key is decomposed already. This only puts the marks of each letter in one order.
+    return unicodedata.normalize("NFD", text.translate(_SEARCH_KEYS))
+
+
+def letters(text: str) -> str:
+    """Return the folded letters and marks of a text, without its digits."""
+    return text.translate(_LETTERS)
+
+
+def is_distinctive(text: str) -> bool:
+    """Whether a text is too long to turn up within another by coincidence."""
+    return (
+        len(letters(text)) >= _MIN_LETTERS or sum(1 for word in text.split() if letters(word)) >= _MIN_WORDS
+    )
+
+
+class _Folding(dict[int, str]):
+    """A table for `str.translate` that fills as it is used. It folds, and removes what a pattern matches."""
+
+    def __init__(self, removed: str) -> None:
+        self._removed = regex.compile(removed, regex.V1)
+
+    def __missing__(self, code: int) -> str:
+        self[code] = self._removed.sub("", fold(chr(code)))
+        return self[code]
+
+
+_SEARCH_KEYS = _Folding(rf"{_LEFT_VOWEL}|\u0307")
+_LETTERS = _Folding(r"[^[\p{L}--\p{Lm}]\p{M}]")
 
 
 @cache

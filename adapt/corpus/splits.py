@@ -9,8 +9,8 @@ of the corpus matter: a tiny one is spared bad luck, and a huge one gives less.
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -22,6 +22,7 @@ from xxhash import xxh3_64_intdigest
 
 from adapt.corpus.characters import boundary, clip
 from adapt.corpus.dedup import Hashes
+from adapt.corpus.held_out import HeldOut, Record, Unseen
 from adapt.files import Json, read_json, write_json
 from adapt.recipe import Role
 
@@ -51,6 +52,7 @@ class Pair(NamedTuple):
     target: str
 
 
+ROLES: tuple[Role, ...] = ("target", "replay")
 PairFile = Literal["train", "held_out", "dictionary"]
 
 
@@ -62,6 +64,7 @@ class Corpus:
     held_out/<role>.jsonl                       with the index of its `source` too
     eval.jsonl                                  with a `set` field too
     pairs/{train,held_out,dictionary}.jsonl     with `pivot` and `target` instead, if the recipe has any
+    tasks.jsonl                                 the text of each task, and the prompts, if the recipe has any
     statistics.json
     """
 
@@ -107,6 +110,25 @@ class Corpus:
             sets.setdefault(record["set"], []).append(record["text"])
         return sets
 
+    def tasks(self) -> dict[str, Unseen]:
+        path = self.folder / "tasks.jsonl"
+        return {record.pop("name"): Unseen(**record) for record in (_read(path) if path.exists() else ())}
+
+    def tests(self) -> dict[str, Unseen]:
+        """Return the test data that the recipe gives, by the name that a message calls it."""
+        sets = {f"`data.eval.{name}`": Unseen(texts) for name, texts in self.eval_sets().items()}
+        return sets | self.tasks()
+
+    def unseen(self) -> HeldOut:
+        """Return all that must not be trained on, for the steps that add training data of their own."""
+        splits = (Unseen.of_documents(self.held_out(role)) for role in ROLES)
+        return HeldOut([*self.tests().values(), *splits, Unseen.of_pairs(self.held_out_pairs())])
+
+    def train_records(self) -> Iterator[Record]:
+        """Yield all that is trained on: each document alone, then the pairs and the dictionary's entries."""
+        documents = ([document] for role in ROLES for document in self.train(role))
+        return itertools.chain(documents, self.train_pairs(), self.dictionary())
+
     def statistics(self) -> Json:
         return read_json(self.folder / "statistics.json")
 
@@ -124,6 +146,12 @@ class Corpus:
     def write_eval_sets(self, sets: dict[str, list[str]]) -> None:
         records = ({"set": name, "text": text} for name, texts in sets.items() for text in texts)
         _write(self.folder / "eval.jsonl", records)
+
+    def write_tasks(self, tasks: Mapping[str, Unseen]) -> None:
+        if tasks:
+            _write(
+                self.folder / "tasks.jsonl", ({"name": name, **asdict(task)} for name, task in tasks.items())
+            )
 
     def write_statistics(self, statistics: Json) -> None:
         write_json(self.folder / "statistics.json", statistics)
@@ -182,8 +210,8 @@ class Split(IntEnum):
     HELD_OUT = 2
     PASSAGES = 3
     """Passages of it are held out, and the rest is trained on."""
-    BOTH = 4
-    """The corpus is this one short document."""
+    END = 4
+    """The corpus is this one short document. Its end is held out."""
 
 
 def choose_splits(hashes: Hashes, sizes: NDArray[np.uint32]) -> NDArray[np.uint8]:
@@ -210,8 +238,15 @@ def choose_splits(hashes: Hashes, sizes: NDArray[np.uint32]) -> NDArray[np.uint8
     if splits.max() == Split.TRAIN:
         candidates = np.flatnonzero(kept)
         lowest = candidates[hashes[candidates].argmin()]
-        splits[lowest] = Split.HELD_OUT if len(candidates) > 1 else Split.BOTH
+        splits[lowest] = Split.HELD_OUT if len(candidates) > 1 else Split.END
     return splits
+
+
+def cut_end(document: bytes) -> tuple[list[bytes], list[bytes]]:
+    """Return a short document without its last fifth, and that fifth."""
+    cut = boundary(document, len(document) * 4 // 5, reach=len(document) // 2)
+    start, end = document[:cut].strip(), document[cut:].strip()
+    return [start] if start else [], [end]
 
 
 def cut_passages(document: bytes, seed: int) -> tuple[list[bytes], list[bytes]]:

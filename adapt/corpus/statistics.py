@@ -30,7 +30,7 @@ _RARE_LETTER_SHARE = 1e-4
 _CAUSES = {
     "duplicate": "de-duplication",
     "boilerplate": "`data.boilerplate_repeats`",
-    "in_eval_set": "overlap with `data.eval`",
+    "in_eval_set": "overlap with `data.eval` or `evaluation`",
     "in_target": "overlap with `data.target`",
     "in_held_out": "overlap with held-out or evaluation text",
 }
@@ -173,7 +173,6 @@ class RoleStats:
     sources: list[Stats]
     languages: Sequence[str] = ()
     """None for replay, which may be in any."""
-    shares_its_only_document: bool = False
 
     @property
     def total(self) -> Stats:
@@ -210,11 +209,6 @@ class RoleStats:
                 yield f"{reader.name}: {warning}."
         for warning in _spelling_warnings(self.total, data, self.languages):
             yield f"The {self.role} text spells {warning}."
-        if self.shares_its_only_document:
-            yield (
-                f"The {self.role} text is one short document, so it is both trained on and held out, "
-                "and its held-out scores mean nothing. Add more text."
-            )
 
 
 def statistics_json(
@@ -227,12 +221,16 @@ def statistics_json(
     """Return the contents of `statistics.json`."""
     statistics: Json = {stats.role: stats.to_json() for stats in roles}
     warnings = [warning for stats in roles for warning in stats.warnings(data, scripts)]
-    sets = {}
-    for name, reader in eval_readers.items():
-        read = TextCounts.of([text.encode() for text in eval_sets[name]])
-        sets[name] = {**_reader_json(reader), "read": read.to_json()}
-        warnings += reader.warnings
+    warnings += [warning for reader in eval_readers.values() for warning in reader.warnings]
+    sets = eval_json(eval_readers, eval_sets)
     return {**statistics, "eval": sets, "expected_scripts": sorted(scripts), "warnings": warnings}
+
+
+def eval_json(readers: dict[str, SourceReader], eval_sets: dict[str, list[str]]) -> Json:
+    counts = {name: TextCounts.of([text.encode() for text in texts]) for name, texts in eval_sets.items()}
+    return {
+        name: {**_reader_json(reader), "read": counts[name].to_json()} for name, reader in readers.items()
+    }
 
 
 def _reader_json(reader: SourceReader) -> Json:

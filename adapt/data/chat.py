@@ -10,15 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64
 
 from adapt.console import log, progress
 from adapt.corpus import Corpus, read_conversations
-from adapt.corpus.dedup import Decontaminator
+from adapt.corpus.held_out import HeldOut, Template, Unseen, refuse_trained
 from adapt.data.chat_template import ChatTemplate, Conversation
 from adapt.data.data_source import DataSource, shuffled
 from adapt.data.text import TextMixture
@@ -52,19 +53,19 @@ def write_conversations(
     rows = (row for source in sources for row in read_conversations(source, check=template.find_answers))
     conversations = list(progress(rows, desc="Conversations"))
 
-    scored = [*_eval_texts(corpus), *corpus.held_out("target"), *corpus.held_out("replay")]
-    scored += [pair.target for pair in corpus.held_out_pairs()]
-    if overlapping := _overlapping(conversations, scored):
-        log.warning("Left out %d conversations that quote held-out text or `data.eval`.", len(overlapping))
-    train, held_out = _split([row for n, row in enumerate(conversations) if n not in overlapping], seed)
-    if conversations and not train:
-        raise AdaptError("Every conversation of `data.chat` quotes held-out text or `data.eval`. Add others.")
+    unseen = corpus.unseen()
+    clean = _without_leaks(conversations, unseen)
+    if overlapping := len(conversations) - len(clean):
+        log.warning("Left out %d conversations that quote held-out or evaluation text.", overlapping)
+    if conversations and not clean:
+        raise AdaptError("Every conversation of `data.chat` quotes held-out or evaluation text. Add others.")
+    train, held_out, answers = _split(clean, corpus, seed)
+    if aside := len(clean) - len(train) - len(held_out):
+        log.info("Left out %d conversations that repeat part of a held-out one.", aside)
     if synthesizer:
-        scored += [pair.pivot for pair in corpus.held_out_pairs()]
-        scored += [turn["content"] for conversation in held_out for turn in conversation]
         made = synthesizer.train(template, corpus, given=len(train))
-        quoting = _overlapping(made, scored)
-        train += [row for n, row in enumerate(made) if n not in quoting]
+        train += _without_leaks(_without_leaks(made, unseen), answers)
+        # These come from the corpus's held-out split, which `unseen` has kept out already.
         held_out = held_out or synthesizer.held_out(template, corpus)
     if not train:
         raise AdaptError(
@@ -81,7 +82,7 @@ def write_conversations(
     return {
         "conversations": len(train),
         "held_out": len(held_out),
-        "overlapping": len(overlapping),
+        "overlapping": overlapping,
         "assistant_tokens": int(assistant_mask.sum()),
     }
 
@@ -97,35 +98,78 @@ def conversation_tokens(folder: Path) -> np.ndarray:
         return stored["tokens"]
 
 
-def quotes_eval_text(folder: Path, corpus: Corpus) -> bool:
-    """Whether the conversations to train on overlap `data.eval`, which may have grown since."""
-    texts = _eval_texts(corpus)
-    return bool(texts and _overlapping(_read(folder / _TRAIN), texts))
+def quotes_test_data(folder: Path, corpus: Corpus) -> bool:
+    """Whether the conversations to train on overlap the recipe's test data, which may have grown since."""
+    tests = corpus.tests()
+    return bool(tests) and any(HeldOut(tests.values()).leaks(map(_texts, _read(folder / _TRAIN))))
 
 
-def _eval_texts(corpus: Corpus) -> list[str]:
-    return [text for texts in corpus.eval_sets().values() for text in texts]
+def refuse_quoted_tests(folder: Path, corpus: Corpus) -> None:
+    """Refuse test data that overlaps the conversations, once they have been trained on."""
+    refuse_trained(corpus.tests(), map(_texts, _read(folder / _TRAIN)), "conversations")
 
 
-def _overlapping(conversations: Sequence[Conversation], texts: Iterable[str]) -> set[int]:
-    """Those that hold one of the texts' sentences. They go whole, as a cut answer is a wrong one."""
-    owners = [number for number, conversation in enumerate(conversations) for _ in conversation]
-    turns = [turn["content"].encode() for conversation in conversations for turn in conversation]
-    return {owners[index] for index, _, _ in Decontaminator(texts).remove_from(turns)}
+def _texts(conversation: Conversation) -> list[str]:
+    return [turn["content"] for turn in conversation]
 
 
-def _split(conversations: Sequence[Conversation], seed: int) -> tuple[list[Conversation], list[Conversation]]:
-    """Hold out by a hash of the user's turns, so that no question is in both splits."""
-    questions = (
-        "\n".join(turn["content"] for turn in row if turn["role"] == "user") for row in conversations
+def _without_leaks(conversations: Sequence[Conversation], unseen: HeldOut) -> list[Conversation]:
+    leaks = dict(unseen.leaks(map(_texts, conversations)))
+    return [conversation for number, conversation in enumerate(conversations) if number not in leaks]
+
+
+def _unseen(conversations: Iterable[Conversation], shared: Template) -> Unseen:
+    """Only the answers are scored, so a system prompt is no test data."""
+    neighbours = (pair for turns in conversations for pair in pairwise([{"content": ""}, *turns]))
+    exchanges = (
+        (before["content"], turn["content"]) for before, turn in neighbours if turn["role"] == "assistant"
     )
-    hashes = [xxh3_64_intdigest(text.encode(), seed) for text in questions]
-    chosen = set(sorted({value for value in hashes if value < _HELD_OUT_SHARE * 2**64})[:_MOST_HELD_OUT])
-    if sum(value in chosen for value in hashes) > len(hashes) / 3:  # Bad luck, with very few questions.
-        chosen = set()
-    by_hash = dict(zip(hashes, conversations, strict=True))
-    train = [row for row, value in zip(conversations, hashes, strict=True) if value not in chosen]
-    return train, [by_hash[value] for value in sorted(chosen)]
+    return Unseen.of_exchanges(exchanges, shared)
+
+
+def _split(
+    conversations: Sequence[Conversation], corpus: Corpus, seed: int
+) -> tuple[list[Conversation], list[Conversation], HeldOut]:
+    """Hold out by a hash of the user's turns, so that no question is in both splits.
+
+    Return both splits, and the search for the held-out one.
+    """
+    hashes = []
+    continued = set()
+    for conversation in conversations:
+        hasher = xxh3_64(seed=seed)
+        for number, question in enumerate(turn["content"] for turn in conversation if turn["role"] == "user"):
+            if number:
+                continued.add(hasher.intdigest())
+                hasher.update(b"\n")
+            hasher.update(question.encode())
+        hashes.append(hasher.intdigest())
+    # A source may give a dialogue once for each of its turns. Only the whole dialogue can be held out.
+    whole = {value: row for value, row in zip(hashes, conversations, strict=True) if value not in continued}
+    shared = Template(map(_texts, whole.values()))
+
+    lowest = sorted(value for value in whole if value < _HELD_OUT_SHARE * 2**64)[:_MOST_HELD_OUT]
+    seen = _seen_in(corpus, [whole[value] for value in lowest], shared)
+    chosen = {value for number, value in enumerate(lowest) if number not in seen}
+    held_out = [whole[value] for value in sorted(chosen)]
+    answers = HeldOut([_unseen(held_out, shared)])
+    others = [row for row, value in zip(conversations, hashes, strict=True) if value not in chosen]
+    train = _without_leaks(others, answers)
+    if len(train) < len(conversations) * 2 / 3:  # Bad luck, with very few questions.
+        return list(conversations), [], HeldOut([])
+    return train, held_out, answers
+
+
+def _seen_in(corpus: Corpus, conversations: Sequence[Conversation], shared: Template) -> set[int]:
+    """Return the numbers of those that the corpus's training split gives away, so that they test nothing."""
+    if not conversations:
+        return set()
+    leaks = HeldOut([_unseen(conversations, shared)]).leaks(corpus.train_records())
+    found = {tuple(copies) for _, copies in leaks}
+    trained = Unseen(
+        [text for copies in found for text in copies], [pair for pair in found if len(pair) == 2]
+    )
+    return {number for number, _ in HeldOut([trained]).leaks(map(_texts, conversations))}
 
 
 def _write(path: Path, conversations: Iterable[Conversation]) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from adapt import tokenizer
 from adapt.console import progress
+from adapt.corpus import Corpus
 from adapt.data.token_store import open_store, replay_tokens, write_store
 from adapt.files import write_json
 from adapt.recipe import Recipe
@@ -50,7 +51,7 @@ def whole_sentences(text: str) -> str:
 
 
 def write_replay(
-    base: Path, tokenizer_folder: Path, tokens: int, seed: int, precision: str, folder: Path
+    base: Path, tokenizer_folder: Path, corpus: Corpus, tokens: int, seed: int, precision: str, folder: Path
 ) -> None:
     """Write a token store of about that many tokens, if the device can write them in fair time."""
     import torch
@@ -73,6 +74,9 @@ def write_replay(
         ids = sample_sequences(writer, vocabulary.start_id, length, [*special, *padding])
         texts += vocabulary.decode(ids[:, 1:].tolist())
     documents = list(filter(None, map(whole_sentences, texts)))
+    # The base may know a benchmark by heart.
+    leaks = dict(corpus.unseen().leaks([document] for document in documents))
+    documents = [document for number, document in enumerate(documents) if number not in leaks]
     write_json(folder / "documents.json", documents)
     write_store(tokenizer.load(tokenizer_folder), {"replay": [documents]}, folder)
 

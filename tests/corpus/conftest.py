@@ -19,7 +19,7 @@ def prepared(tmp_path):
         lines = [json.dumps({"text": text}, ensure_ascii=False) for text in given]
         return str(save(tmp_path / f"source-{next(numbers)}.jsonl", lines))
 
-    def run(*target, replay=None, eval=None, language="kan", seed=0, **keys):
+    def run(*target, replay=None, eval=None, language="kan", seed=0, tasks=None, **keys):
         data = Data(
             target=[source(given) for given in target],
             replay=source(replay),
@@ -28,7 +28,7 @@ def prepared(tmp_path):
         )
         folder = tmp_path / f"corpus-{next(numbers)}"
         folder.mkdir()
-        statistics = prepare(data, languages=language.split(), seed=seed, folder=folder)
+        statistics = prepare(data, languages=language.split(), seed=seed, folder=folder, tasks=tasks)
         assert statistics == Corpus(folder).statistics()
         return Corpus(folder)
 

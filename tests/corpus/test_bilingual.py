@@ -8,7 +8,7 @@ import pytest
 
 from adapt import AdaptError
 from adapt.corpus import Pair, bilingual
-from adapt.corpus.overlap import Overlap
+from adapt.corpus.held_out import HeldOut, Unseen
 from tests.corpus.texts import ENGLISH, KANNADA, sentences
 from tests.corpus.translations import SENTENCES, WORDS, tsv
 
@@ -167,7 +167,7 @@ def test_a_dictionary_keeps_the_words_of_held_out_text(prepared, table):
 
 
 def test_a_cut_takes_whole_words_and_leaves_the_rest_as_it_was():
-    overlap = Overlap(["The cat is drinking milk."])
+    overlap = HeldOut([Unseen(["The cat is drinking milk."])])
     documents = [
         "It is late. “The CAT is drinking  milk!” We sleep.",
         "the cat is drinking milk",
@@ -180,7 +180,7 @@ def test_a_cut_takes_whole_words_and_leaves_the_rest_as_it_was():
 def test_a_copy_from_another_keyboard_is_found():
     persian = "کتاب روی میز است"
     arabic = persian.replace("\u06a9", "\u0643").replace("\u06cc", "\u064a")
-    assert list(Overlap([persian]).find(["کتاب زیر میز است", arabic])) == [1]
+    assert list(HeldOut([Unseen([persian])]).leaks([["کتاب زیر میز است"], [arabic]])) == [(1, [arabic])]
 
 
 def test_pairs_that_are_mostly_evaluation_text_are_reported_and_if_all_are_refused(prepared, table):

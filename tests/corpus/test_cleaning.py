@@ -107,9 +107,9 @@ def test_eval_text_is_taken_out_wherever_it_stands(prepared):
     )
     eval_set = [whole, inner, f"{first} {second}", "Short.", whole]
     target = [whole, f"{before} {inner} {after}", second, "Short.", "Short. But not only.", *others]
-    corpus = prepared(target, replay=[first, "Fine."], eval={"test": eval_set}, language="eng")
+    corpus = prepared(target, replay=[first, "Fine.", "Well."], eval={"test": eval_set}, language="eng")
     assert kept(corpus) == sorted([f"{before} {after}", "Short. But not only.", *others])
-    assert set(kept(corpus, "replay")) == {"Fine."}
+    assert set(kept(corpus, "replay")) == {"Fine.", "Well."}
     loss = dropped(corpus)["in_eval_set"]
     assert (loss["documents"], loss["trimmed_documents"]) == (3, 1)
     assert loss["bytes"] == size([whole, inner + " ", second, "Short."])
@@ -180,17 +180,17 @@ def test_a_word_on_both_lists_is_not_foreign(prepared):
 def test_an_empty_corpus_is_an_error_that_names_the_filter(prepared):
     with pytest.raises(AdaptError, match=r"Nothing is left of `data.target`.*`data.min_script_share`"):
         prepared(sentences(9, ENGLISH), min_script_share=0.5)
-    with pytest.raises(AdaptError, match=r"overlap with `data\.eval`"):
+    with pytest.raises(AdaptError, match=r"all of it is also test data.*`data\.eval\.same` holds"):
         prepared(sentences(9), eval={"same": sentences(9)})
     with pytest.raises(AdaptError, match=r"`data.replay`.*overlap with `data.target`"):
         prepared(sentences(9), replay=sentences(9))
 
 
 def test_zawgyi_is_measured_and_left_alone_and_karen_and_shan_are_not_suspected(prepared):
-    sound = numbered(BURMESE, 20) + numbered(KAREN, 20) + numbered(SHAN, 20)
+    sound = [f"{number} {text}" for text in (BURMESE, KAREN, SHAN) for number in range(20)]
     assert prepared(sound, language="mya ksw shn").statistics()["target"]["suspect_shares"]["zawgyi"] == 0
 
-    mixed = sound + numbered(ZAWGYI, 20)
+    mixed = sound + [f"{number} {ZAWGYI}" for number in range(20, 40)]
     corpus = prepared(mixed, language="mya")
     share = corpus.statistics()["target"]["suspect_shares"]["zawgyi"]
     assert share == pytest.approx(size(mixed[60:]) / size(mixed), abs=0.01)

@@ -7,7 +7,7 @@ import pytest
 from adapt import AdaptError
 from adapt.corpus import read_documents
 from adapt.corpus.characters import usual_scripts
-from adapt.corpus.dedup import Decontaminator
+from adapt.corpus.held_out import HeldOut, Unseen
 from adapt.recipe import Data, Source
 
 
@@ -132,7 +132,7 @@ def test_stop_words_of_a_script_without_spaces_are_refused(word):
 @pytest.mark.parametrize("mark", "།។။።।")
 def test_a_sentence_ends_without_a_space(mark):
     first, second = "ཀ" * 30 + mark, "ཁ" * 30 + mark
-    found = Decontaminator([first + second]).remove_from([f"rain {second}".encode()])
+    found = HeldOut([Unseen([first + second])]).remove_from([f"rain {second}".encode()])
     assert list(found) == [(0, b"rain", second.encode())]
 
 

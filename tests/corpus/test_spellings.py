@@ -12,12 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from adapt.corpus import Corpus, prepare
-from adapt.corpus.dedup import Decontaminator
-from adapt.corpus.overlap import Overlap
+from adapt.corpus.held_out import HeldOut, Unseen
 from adapt.recipe import Data
 from tests.corpus.test_cleaning import BURMESE, KAREN, SHAN, dropped, kept, numbered
-from tests.corpus.texts import save, sentences
+from tests.corpus.texts import save
 
 AMHARIC = ["ልጆቹ ከትምህርት ቤት ሲመለሱ ከባድ ዝናብ መዝነብ ጀመረ", "እናታቸው ትኩስ ሻይ አፍልታ በሩ ላይ ትጠብቃቸው ነበር"]
 HINDI = ["बच्चे सुबह जल्दी उठकर नदी किनारे खेलने गए", "शाम को सब लोग मिलकर गाँव वापस लौट आए"]
@@ -33,7 +31,7 @@ DRAWN = {
 
 
 def without(eval_texts, text):
-    removals = list(Decontaminator(eval_texts).remove_from([text.encode()]))
+    removals = list(HeldOut([Unseen(eval_texts)]).remove_from([text.encode()]))
     return removals[0][1].decode() if removals else text
 
 
@@ -60,7 +58,7 @@ def test_overlap_does_not_depend_on_how_the_sentence_mark_is_typed(pair, marks):
 def test_what_is_typed_for_the_danda_ends_a_sentence_for_text_and_for_pairs(mark):
     eval_texts, text = [mark.join([*HINDI, ""])], f"पहले। {HINDI[1]}। फिर"
     assert without(eval_texts, text) == "पहले। फिर"
-    assert Overlap(eval_texts).find([text])
+    assert any(HeldOut([Unseen(eval_texts)]).leaks([[text]]))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +85,7 @@ def test_overlap_does_not_depend_on_inner_punctuation_case_or_spelling(sentence,
         (HINDI[0], HINDI[0].replace("बच्चे", "बच्ची")),
         ("The bridge was opened again in 1984", "The bridge was opened again in 1948"),
         ("After the long meeting they all went home", "After the long meeting they all went homeward"),
-        ("Thank you, and good night.", "He said: thank you, and good night."),
+        ("Thank you, and good night.", "He said thank you, and good night."),
     ],
     ids=["a vowel sign", "digits", "a longer word", "too short"],
 )
@@ -129,13 +127,16 @@ def advice(corpus):
 def test_a_second_spelling_is_reported_and_the_advice_makes_it_one(prepared, language, text, typed):
     mixed = [*numbered(text, 20), *numbered(typed, 30)]
     as_it_came = prepared(mixed, language=language)
-    assert kept(as_it_came) == sorted(mixed)
+    # Only a copy of a held-out document, in the other spelling, is missing.
+    copies = dropped(as_it_came).get("in_held_out", {"documents": 0})["documents"]
+    assert set(kept(as_it_came)) <= set(mixed) and len(kept(as_it_came)) + copies == len(mixed)
+    assert copies <= len(as_it_came.held_out("target"))
 
-    corpus = prepared(mixed, replay=[f"{typed}!", "Fine."], language=language, **advice(as_it_came))
+    corpus = prepared(mixed, replay=[f"{typed} 99", "Fine."], language=language, **advice(as_it_came))
     assert kept(corpus) == sorted(numbered(text, 30))
     assert corpus.statistics()["target"]["normalized_documents"] == 30
     assert not any("`data.unify" in each or "vowel" in each for each in corpus.statistics()["warnings"])
-    assert f"{typed}!" in kept(corpus, "replay")
+    assert f"{typed} 99" in kept(corpus, "replay")
 
 
 def test_look_alikes_that_are_both_letters_of_the_language_are_not_reported(prepared):
@@ -192,7 +193,8 @@ def test_a_faulty_unify_is_refused(unify, message):
 
 @pytest.mark.parametrize("listed", [["için", "ılık"], ["İÇİN", "ILIK"], ["i\u0307çin", "Ilık"]])
 def test_word_lists_know_the_capitals_of_dotted_and_dotless_i(prepared, listed):
-    pages = [f"{word} {'su ' * 9}" * 3 + "." for word in ("için", "İÇİN", "İçin", "ılık", "ILIK", "Ilık")]
+    words = ("için", "İÇİN", "İçin", "ılık", "ILIK", "Ilık")
+    pages = [f"{word} {'su ' * 9}" * 3 + f"{number}." for number, word in enumerate(words)]
     assert kept(prepared([*pages, "su " * 30 + "."], language="tur", stop_words=listed)) == sorted(pages)
 
 
@@ -200,16 +202,3 @@ def test_dotted_and_dotless_i_stay_two_letters_and_english_capitals_still_count(
     own, english = ["Batman'ın evi, Erzincan'ın yolu", "Su."], ["IT IS IN", "it is in"]
     corpus = prepared(own + english, language="tur", foreign_words=["it", "is", "in"])
     assert (kept(corpus), dropped(corpus)["foreign_words"]["examples"]) == (own, english)
-
-
-def test_the_first_releases_rules_give_the_text_that_they_gave(tmp_path):
-    stay = [f"{AMHARIC[0]}፡፡", "İÇİN İÇİN", *sentences(5)]
-    data = Data(
-        target=str(save(tmp_path / "text.txt", [*stay, f"{AMHARIC[1]}።", "için için"])),
-        eval={"a": str(save(tmp_path / "eval.txt", [f"{AMHARIC[0]}። {AMHARIC[1]}።"]))},
-        foreign_words=["için"],
-    )
-    for literal, expected in (True, stay), (False, sentences(5)):
-        (folder := tmp_path / str(literal)).mkdir()
-        prepare(data, languages=["und"], seed=0, folder=folder, literal=literal)
-        assert kept(Corpus(folder)) == sorted(expected)

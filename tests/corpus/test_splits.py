@@ -69,10 +69,9 @@ def test_a_few_long_documents_give_passages(prepared, count, words):
     assert not any(passage in stretch for passage in held_out for stretch in train)
 
 
-def test_one_short_document_serves_both_splits_with_a_warning(prepared):
-    corpus = prepared(["ಮಳೆಗಾಲದಲ್ಲಿ"] * 50)
-    assert splits_of(corpus) == ({"ಮಳೆಗಾಲದಲ್ಲಿ"}, {"ಮಳೆಗಾಲದಲ್ಲಿ"})
-    assert any("both trained on and held out" in warning for warning in corpus.statistics()["warnings"])
+def test_one_short_document_gives_its_end(prepared):
+    corpus = prepared(["ಮಳೆಗಾಲದಲ್ಲಿ ಕೆರೆಯ ನೀರು ತೋಟಕ್ಕೆ ಹರಿದು ಬರುತ್ತದೆ"] * 50)
+    assert splits_of(corpus) == ({"ಮಳೆಗಾಲದಲ್ಲಿ ಕೆರೆಯ ನೀರು ತೋಟಕ್ಕೆ ಹರಿದು"}, {"ಬರುತ್ತದೆ"})
 
 
 def test_a_huge_corpus_holds_out_a_bounded_amount_and_never_what_was_trained_on():

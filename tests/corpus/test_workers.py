@@ -60,6 +60,7 @@ def test_the_corpus_does_not_depend_on_the_number_of_cores_or_shards(prepared, t
         "duplicate",
         "boilerplate",
         "in_eval_set",
+        "in_held_out",
         "min_script_share",
     }
     assert {path.name for path in three_cores.folder.iterdir()} == {

@@ -85,6 +85,18 @@ def test_reasoning_is_learnt_only_where_the_template_keeps_it(tiny_base, family,
     assert learnt(real_template(family, tiny_base), talk) == expected
 
 
+@pytest.mark.parametrize("family", ["mistral", "mistral_7b_v0_3", "mistral_nemo", "gemma", "gemma3", "qwen3"])
+def test_no_template_loses_the_system_prompt(tiny_base, family):
+    template, talk = real_template(family, tiny_base), conversation("ಮಳೆ?", "ಹೌದು.", "Yes?", "Yes")
+    talk.insert(0, {"role": "system", "content": "Be brief."})
+    ids, mask = template.encode(talk)
+    text = template.tokenizer.decode(ids)
+    assert text.count("Be brief.") == 1 and text.index("Be brief.") < text.index("ಮಳೆ?")
+    assert "brief" not in template.tokenizer.decode(ids[mask])
+    if family.startswith("mistral"):  # The first answer is learnt after the prompt that a user's call gives.
+        assert text.startswith(template.render(talk[:2], add_generation_prompt=True))
+
+
 def test_a_base_without_a_template_gets_a_plain_one(tmp_path):
     write_assistant(save_tokenizer(tmp_path / "extended"), None, None, tmp_path)
     assert learnt(ChatTemplate.load(tmp_path), conversation("A", "B", "C", "D")) == " B</s> D</s>"
@@ -176,9 +188,10 @@ def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base
     assert adapt("generate", project.output, "Hi", "--chat", "--temperature", "0") == 0
     assert capsys.readouterr().out == "Yes\n"
 
-    (tmp_path / "test.txt").write_text("Yes")
-    assert project.run(*overrides, f"data.eval.test={tmp_path / 'test.txt'}") == 2
-    assert "overlaps conversations" in capsys.readouterr().err
+    (table := tmp_path / "test.csv").write_text("question,answer\nHi,Yes\nBye,No\n")
+    task = f"{{name: own, type: translation, prompt: '{{{{ question }}}}', answer: answer, data: {table}}}"
+    assert project.run(*overrides, f"evaluation.tasks=[{task}]") == 2
+    assert "`evaluation.tasks` (own) overlaps conversations" in capsys.readouterr().err
     talks.write_text(json.dumps({"instruction": "Hi", "response": "ಬಿಸಿಲು"}) + "\n")
     assert project.run(*overrides) == 2
     assert "another data.chat" in capsys.readouterr().err
