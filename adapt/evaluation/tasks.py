@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +30,8 @@ class Example:
     choices: tuple[str, ...]
     answer: int | str
     """The position of the right choice, or the reference translation."""
+    cells: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
+    """The row's own text in the prompt, without the template."""
 
     @property
     def answer_text(self) -> str:
@@ -42,6 +44,8 @@ class LoadedTask:
     few_shot: str
     """The solved examples that stand before each prompt."""
     examples: tuple[Example, ...]
+    rows: tuple[Example, ...] = field(default=(), compare=False, kw_only=True)
+    """Every row, scored or not. All are kept out of training."""
     group: int = 0
     """If set, this many examples in a row share their choices, and each choice is *centred* over them: its
     mean loss is taken off, and with it the model's liking for that choice whatever the prompt."""
@@ -69,7 +73,7 @@ def load_task(task: Task, seed: int, cache: Path | None = None) -> LoadedTask:
     shots = examples[: task.shots]
     scored = examples[task.shots :][: task.examples]
     few_shot = "".join(f"{join_answer(shot.prompt, shot.answer_text)}\n\n" for shot in shots)
-    return LoadedTask(task.name, few_shot, tuple(scored))
+    return LoadedTask(task.name, few_shot, tuple(scored), rows=tuple(examples))
 
 
 def task_identity(task: LoadedTask) -> Json:
@@ -108,6 +112,21 @@ def _read_examples(task: Task, cache: Path | None) -> list[Example]:
         rows = _read_parallel(task.data, task.references)
     else:
         rows = _read_table(task.data, sorted({*columns, answer_column}), cache)
+    examples = _make_examples(task, rows, prompt, choice_templates)
+    cells = (tuple(_texts([row.cells.get(column, "") for column in sorted(prompt.columns)])) for row in rows)
+    return [replace(example, cells=own) for example, own in zip(examples, cells, strict=True)]
+
+
+def _texts(cell: Any) -> list[str]:
+    if isinstance(cell, list | dict):
+        return [text for item in (cell.values() if isinstance(cell, dict) else cell) for text in _texts(item)]
+    return [str(cell)]
+
+
+def _make_examples(
+    task: Task, rows: Sequence["_Row"], prompt: "_Template", choice_templates: Mapping[str, "_Template"]
+) -> list[Example]:
+    answer_column = task.answer or "reference"
     if task.type == "translation":
         return [Example(prompt.fill(row), (), row.text(answer_column)) for row in rows]
 
