@@ -19,7 +19,7 @@ from adapt.console import log, print_table
 from adapt.data import replay
 from adapt.data.token_store import open_store, replay_tokens, write_store
 from adapt.errors import AdaptError, Stopped
-from adapt.files import Json, discard
+from adapt.files import Json, changed_files, discard
 from adapt.fingerprints import CLEANING_RULES, Fingerprints, Progress, verify_training
 from adapt.hub import PinnedHub
 from adapt.launch import is_leader, prepared_once, start_accelerator
@@ -86,7 +86,9 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Run:
         folder.write_file(folder.recipe, dump_recipe(recipe))
 
     # 1. Corpus: read, clean, deduplicate and split the text.
-    digest = ensure(folder.corpus, fingerprints["corpus"], partial(_write_corpus, run, progress))["digest"]
+    tasks = reporting.unseen_tasks(recipe, hub)
+    for_corpus = fingerprints["corpus"] | corpus.identify_tasks(tasks)
+    digest = ensure(folder.corpus, for_corpus, partial(_write_corpus, run, progress, tasks))["digest"]
     fingerprints.note_splits(digest)
     if progress:
         progress.refuse_changed_splits(digest)
@@ -297,20 +299,26 @@ def _check_sibling(base: Path, instruct: Path) -> None:
 # What each step hands to its package. `draft` becomes the step's folder, and the result is its summary.
 
 
-def _write_corpus(run: Run, progress: Progress | None, draft: Path) -> Json:
+def _write_corpus(run: Run, progress: Progress | None, tasks: dict[str, corpus.Unseen], draft: Path) -> Json:
     recipe = run.recipe
     data = run.hub.pin_data(recipe.data)
-    # Training that has begun must get the same text again, so it keeps the rules that it was cleaned by.
-    literal = progress is not None and progress.began_in_first_release
-    statistics = corpus.prepare(
-        data, languages=recipe.language, seed=recipe.seed, folder=draft, literal=literal
-    )
+    old = step_record(run.folder.corpus) if progress and is_written(run.folder.corpus) else None
+    # Training that has begun keeps its splits, whichever release made them. Only the tests may change.
+    is_trained_on = progress and old and old["summary"]["digest"] == progress.record.inputs["data.eval"]
+    if old and is_trained_on and not any(changed_files(run.folder.corpus, old.get("digests", {}))):
+        trained = corpus.Corpus(run.folder.corpus)
+        statistics = corpus.prepare_from_trained(
+            trained, data, languages=recipe.language, folder=draft, tasks=tasks
+        )
+        return old["summary"] | {"statistics": statistics}
+    statistics = corpus.prepare(data, languages=recipe.language, seed=recipe.seed, folder=draft, tasks=tasks)
+    rules = "" if progress and progress.began_in_first_release else CLEANING_RULES
     splits, digest = corpus.Corpus(draft), xxhash.xxh3_128()
     sides = itertools.chain(splits.train_pairs(), splits.dictionary())
     texts = splits.train("target"), splits.train("replay"), itertools.chain.from_iterable(sides)
     for document in itertools.chain(*texts):
         digest.update(document.encode() + b"\xff")  # No UTF-8 text holds that byte.
-    return {"statistics": statistics, "digest": ("" if literal else CLEANING_RULES) + digest.hexdigest()}
+    return {"statistics": statistics, "digest": rules + digest.hexdigest()}
 
 
 def _write_tokenizer(run: Run, draft: Path) -> Json:
@@ -356,7 +364,8 @@ def _ensure_replay_text(run: Run, fingerprint: Fingerprint) -> None:
     # A GPU writes again what a login node's CPU had to cut short.
     fingerprint |= {"tokens": tokens, "device": default_device().type}
     precision = recipe.training.precision
-    write = partial(replay.write_replay, run.base, folder.tokenizer, tokens, recipe.seed, precision)
+    splits = corpus.Corpus(folder.corpus)
+    write = partial(replay.write_replay, run.base, folder.tokenizer, splits, tokens, recipe.seed, precision)
     ensure(folder.written_replay, fingerprint, write)
 
 
@@ -405,16 +414,13 @@ def _write_assistant(run: Run, draft: Path) -> Json:
 
 
 def _ensure_conversations(run: Run, fingerprint: Fingerprint) -> None:
-    """`data.eval` is not in their fingerprint, so that a set can be added later. It may overlap them."""
-    from adapt.data.chat import quotes_eval_text
+    """Test data is not in their fingerprint, so that more can be added later. It may overlap them."""
+    from adapt.data.chat import quotes_test_data, refuse_quoted_tests
 
     folder, splits = run.folder, corpus.Corpus(run.folder.corpus)
-    if is_current(folder.conversations, fingerprint) and quotes_eval_text(folder.conversations, splits):
+    if is_current(folder.conversations, fingerprint) and quotes_test_data(folder.conversations, splits):
         if folder.has_trained:
-            raise AdaptError(
-                f"A change to `data.eval` overlaps conversations that {folder.root} trains on. Put that "
-                "back, or pass --restart, which moves the old training aside and deletes nothing."
-            )
+            refuse_quoted_tests(folder.conversations, splits)
         remove_step(folder.conversations)
     ensure(folder.conversations, fingerprint, partial(_write_conversations, run))
 

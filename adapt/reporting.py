@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from adapt.console import log
-from adapt.corpus import Corpus, held_out_by_language
+from adapt.corpus import Corpus, Unseen, held_out_by_language
 from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
 from adapt.evaluation.cache import digest
@@ -98,6 +98,19 @@ def check_tasks(recipe: Recipe, hub: PinnedHub) -> None:
     """Refuse a faulty task now, not after training."""
     if _tasks(recipe, hub) and not recipe.trains:
         log.warning("The recipe ends at the tokenizer, so `evaluation.tasks` are not run.")
+
+
+def unseen_tasks(recipe: Recipe, hub: PinnedHub) -> dict[str, Unseen]:
+    """Return the text of the tasks and the prompts, which the corpus keeps out of training."""
+    unseen = {
+        f"`evaluation.tasks` ({task.name})": Unseen.of_task(
+            [(row.cells, row.answer_text) for row in task.rows], is_translation=task.is_translation
+        )
+        for task in _tasks(recipe, hub)
+    }
+    if recipe.evaluation.prompts:
+        unseen["`evaluation.prompts`"] = Unseen(questions=recipe.evaluation.prompts)
+    return unseen
 
 
 def is_current(run: Run) -> bool:
