@@ -269,6 +269,8 @@ def _listed_words(value: Any) -> Any:
 def _read_list(file: str, entries: str) -> str:
     path = locate(file)
     try:
+        if path.exists() and not path.is_file():  # A device or a pipe has no size, and may never end.
+            raise ValueError(f"{path} is not a regular file: save the {entries} in one, or give [a, list]")
         if path.stat().st_size > _MOST_WORD_LIST_BYTES:
             raise ValueError(f"{path} has over {_MOST_WORD_LIST_BYTES // 10**6} MB: list only {entries}")
         text = path.read_text(encoding="utf-8-sig")
@@ -676,7 +678,9 @@ _BENCHMARK_DATASETS = {"sib200": "Davlan/sib200", "belebele": "facebook/belebele
 class Task(Section):
     name: Text
     """Its name in the report. `sib200` and `belebele` need no other key."""
-    type: Literal["multiple_choice", "classification", "translation", "sib200", "belebele"]
+    type: Literal[
+        "multiple_choice", "classification", "translation", "question_answering", "sib200", "belebele"
+    ]
     data: Source
     """A table with a row for each example. A Hub dataset's `split` is `test` unless given."""
     prompt: Text | None = None
@@ -685,6 +689,8 @@ class Task(Section):
     """Templates, by the answer that each stands for or in a list; or the column that holds such a list."""
     answer: Text | None = None
     """The column with the right answer, or with the reference translation."""
+    passage: Text | None = None
+    """For questions: the column with the passage. By default `context`, `passage` or `paragraph`."""
     references: Source | None = None
     """In place of `answer`, when `data` is plain text: its translation, line for line."""
     shots: Annotated[int, Field(ge=0), at_most(10_000)] = 0
@@ -744,6 +750,10 @@ class Task(Section):
             raise ValueError("`answer` is required: name the column with the right answer")
         elif self.type == "multiple_choice" and self.choices is None:
             raise ValueError('`choices` is required, as in ["{{ choice1 }}", "{{ choice2 }}"]')
+        elif self.type == "question_answering" and self.choices is not None:
+            raise Inapplicable("the model writes its answers, so there are no `choices`: remove them")
+        if self.passage and self.type != "question_answering":
+            raise Inapplicable("only `type: question_answering` has a `passage`: remove it")
         for source in filter(None, (self.data, self.references)):
             if idle := sorted(source.model_fields_set & _TRAINING_ONLY_KEYS):
                 raise Inapplicable(f"`{idle[0]}` does not apply to a task's data: `examples` takes a sample")
@@ -765,7 +775,7 @@ class Evaluation(Section):
     """How many held-out texts each model continues. With 0, generation is not measured."""
     pairs: Annotated[int, Field(ge=0)] | None = None
     """How many held-out sentence pairs measure understanding. By default, up to 64. With 0, none does."""
-    replies: Annotated[int, Field(ge=0)] = 16
+    replies: Annotated[int, Field(ge=0)] = 32
     """How many questions in the new language an assistant answers. With 0, only `prompts` are asked."""
     prompts: Annotated[tuple[Text, ...], BeforeValidator(_listed_prompts)] = ()
     """Your own questions for an assistant: a list, or a file with one on each line."""
