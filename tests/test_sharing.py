@@ -23,7 +23,7 @@ SHARED = [
     (token_store, "_encode_share"),
     (likelihood, "_window_losses"),
     (likelihood, "choice_losses"),
-    (generation, "_translate_batch"),
+    (generation, "_write_batch"),
 ]
 TASKS = [
     {
@@ -72,7 +72,7 @@ def test_two_ranks_share_the_work_and_get_what_one_does(tmp_path, finished):
 
     _, follower = (finish(rank)[0] for rank in start_ranks(2, "run", project.recipe))
     calls = json.loads(follower)
-    assert calls["choice_losses"] == 2 * 10 and calls["_translate_batch"] == 2
+    assert calls["choice_losses"] == 2 * 10 and calls["_write_batch"] == 2
     assert calls["_encode_share"] and calls["_window_losses"]
     assert not list(project.output.glob(".ranks-*"))
     assert (project.output / "model" / "preprocessor_config.json").exists()
