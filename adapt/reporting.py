@@ -12,6 +12,7 @@ from adapt.corpus import Corpus, Unseen, held_out_by_language
 from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
 from adapt.evaluation.cache import digest
+from adapt.evaluation.findings import findings
 from adapt.evaluation.language import language_names
 from adapt.evaluation.shortcomings import report_warnings
 from adapt.evaluation.tasks import LoadedTask, task_identity
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 # The page tokenizes held-out text at many vocabulary sizes, so it takes no more than this.
 _PAGE_TEXT_BYTES = 100_000
 _LANGUAGE_SAMPLE_BYTES = 100_000  # Enough to show a language's scripts and its commonest words.
+# Raise it when a measure changes, so that `adapt run` makes the report of an earlier release again.
+_MEASURES_VERSION = 2
 
 
 def evaluate(run: Run, accelerator: "Accelerator | None", tracker: Tracker) -> None:
@@ -79,8 +82,10 @@ def evaluate(run: Run, accelerator: "Accelerator | None", tracker: Tracker) -> N
 
 
 def show(run: Run) -> None:
-    """Print the report's tables, and write `report.html` unless it is newer than `report.json`."""
+    """Print the report, and write `report.html` unless it is newer than `report.json`."""
     folder, report = run.folder, read_json(run.folder.report)
+    if found := findings(report):
+        print("\nMain findings", *(f"- {finding.text}" for finding in found), sep="\n")
     summary.print_report(report)
     if not folder.page.exists() or folder.page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
         from adapt.release.report import render_page
@@ -250,7 +255,7 @@ def _fingerprint(run: Run) -> str:
     settings = recipe.evaluation.chosen(exclude={"tasks"})
     if len(recipe.language) > 1:
         settings["languages"] = [source.language for source in recipe.data.sources("target")]
-    measures = digest(recipe.name, settings, *map(task_identity, tasks))
+    measures = digest(_MEASURES_VERSION, recipe.name, settings, *map(task_identity, tasks))
     return f"{_result_fingerprint(run)}-{measures}"
 
 

@@ -78,8 +78,9 @@ def test_the_page_shows_each_run_and_how_they_differ(compared, other):
     found = dict(re.findall(r'<section id="(\w+)"(.*?)</section>', page, re.DOTALL))
     assert list(found) == ["charts", "differences", "replies", "results", "samples"]
     for metrics in comparison["sets"]["target"].values():
-        assert f"<b>{metrics['bits_per_byte']:.3f}</b>" in found["charts"]
-    assert "Right at choosing the English for Kannada" in found["charts"]
+        assert f"{metrics['bits_per_byte']:.3f}" in found["results"]
+    assert "on 32 instructions" in found["charts"] and "choosing" not in found["charts"]
+    assert "choosing the English for Kannada" in found["results"]
     rows = [re.findall(r'">([^<]*)</td>', row) for row in found["differences"].split("<tr>")]
     assert ["training.stages.1.lr", "0.001", "0.002"] in rows and [
         "data.target.1.path",
@@ -93,6 +94,7 @@ def test_the_page_shows_each_run_and_how_they_differ(compared, other):
 def test_only_the_assistant_that_cannot_answer_is_denied_its_gain(capsys):
     gain = {"bits_per_byte_change": {"difference": -1, "interval": [-1.1, -0.9], "verdict": "better"}}
     metrics = {"tokens_per_word": 2, "bits_per_byte": 2, "bits_per_byte_interval": None}
+    metrics |= {"texts": 30, "words": 300}
     usable = {"examples": 10, "interval": None}
     comparison = {
         "sets": {"target/text.txt": {"a": metrics, "/x/b/run": metrics | gain, "/x/c/run": metrics | gain}},

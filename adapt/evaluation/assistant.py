@@ -1,6 +1,7 @@
-"""A model as an assistant, through its chat template: whether it can answer in the new language at all.
+"""A model as an assistant, through its chat template: whether its replies have the form of the new language.
 
 Bits per byte on plain text improve in a model that replies in English, never stops, or repeats itself.
+Nothing here checks that a reply is right: only a task of questions does that.
 """
 
 import math
@@ -15,11 +16,11 @@ from typing import Self
 import torch
 
 from adapt.console import progress
-from adapt.data.chat_template import ChatTemplate, Conversation, Rejected, asking, stop_ids
+from adapt.data.chat_template import ChatTemplate, Conversation, asking
 from adapt.evaluation.cache import cached
 from adapt.evaluation.evaluate import SavedModel
 from adapt.evaluation.generation import BATCH_SIZE, SAMPLE_TEMPERATURE, Continuation, complete
-from adapt.evaluation.inference import LoadedModel, Setting
+from adapt.evaluation.inference import LoadedModel, Setting, assistant_template
 from adapt.evaluation.instructions import INSTRUCTIONS, follows
 from adapt.evaluation.language import LanguageCheck
 from adapt.evaluation.likelihood import document_losses
@@ -67,13 +68,7 @@ class Exam:
 
 
 def is_assistant(model: Path) -> bool:
-    """Qwen's base models carry a chat template too, but were not taught to stop where its turns end."""
-    if not (template := ChatTemplate.load(model)):
-        return False
-    try:
-        return template.turn_end in (None, *stop_ids(model))
-    except Rejected:  # Even one question with its answer.
-        return False
+    return assistant_template(model) is not None
 
 
 def compare_assistants(models: Mapping[str, SavedModel], setting: Setting, exam: Exam) -> Json:

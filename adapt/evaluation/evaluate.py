@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 
 from adapt.evaluation.cache import cached
-from adapt.evaluation.generation import measure_generation, translate
-from adapt.evaluation.inference import LoadedModel, Setting
+from adapt.evaluation.generation import answer_questions, measure_generation, translate
+from adapt.evaluation.inference import LoadedModel, Setting, assistant_template
 from adapt.evaluation.likelihood import bits_and_bytes, choose_answers, kv_cache_is_exact
-from adapt.evaluation.summary import FORMAT, compare_tokenizers
+from adapt.evaluation.summary import FORMAT, HEADLINE_EXAMPLES, chance_level, compare_tokenizers
 from adapt.evaluation.tasks import LoadedTask, task_identity
-from adapt.evaluation.uncertainty import bits_per_byte, with_uncertainty
+from adapt.evaluation.uncertainty import bits_per_byte, paired_change, with_uncertainty
 from adapt.files import Json
 
 # Part of the cache key of what the plain forward pass scored. A score that was cached without it came from a
@@ -54,7 +54,7 @@ def compare_models(
 
     `texts` are named sets of documents. The models continue `samples` documents of the first set.
     """
-    asked = [*understanding, *tasks]
+    asked = [*understanding, *tasks, *(task.without_passage for task in tasks if task.without_passage)]
     outputs = {
         side: _run_model(side, model, setting, texts, asked, samples) for side, model in models.items()
     }
@@ -64,6 +64,7 @@ def compare_models(
         scores = {side: bits_per_byte(outputs[side].bits_and_bytes[name]) for side in models}
         for side, metrics in with_uncertainty(scores, setting.seed).items():
             sides[side]["bits_per_byte"] = metrics.pop("score")
+            sides[side]["bits_per_byte_examples"] = len(scores[side].counts)
             sides[side] |= {f"bits_per_byte_{key}": value for key, value in metrics.items()}
     comparison: Json = {"sets": sets}
 
@@ -73,6 +74,9 @@ def compare_models(
         }
     for task in tasks:
         section = comparison.setdefault("tasks", {})
+        if task.has_short_answers:
+            section |= _question_metrics(task, outputs, setting.seed)
+            continue
         section[task.name] = _task_metrics(task, outputs, setting.seed)
         if task.group:
             section[f"{task.name}/raw"] = _task_metrics(task, outputs, setting.seed, "raw")
@@ -96,14 +100,19 @@ def _run_model(
     scores = {}
     for name, documents in texts.items():
         score = partial(bits_and_bytes, loaded, documents, model.window, f"Scoring {side} on {name}")
-        scores[name] = cached(model.cache, [conditions, model.window, documents, _PLAIN_FORWARD], score)
+        # Few documents are cut into passages, and two models compare only if theirs are the same.
+        inputs = [conditions, model.window, documents, _PLAIN_FORWARD, HEADLINE_EXAMPLES]
+        scores[name] = cached(model.cache, inputs, score)
 
     answers = {}
-    reuse_prompt = any(not task.is_translation for task in tasks) and kv_cache_is_exact(loaded)
+    reuse_prompt = any(task.has_choices for task in tasks) and kv_cache_is_exact(loaded)
+    template = assistant_template(model.folder) if any(task.has_short_answers for task in tasks) else None
     for task in tasks:
         label = f"Testing {side} on {task.name}"
         key = [conditions, task_identity(task)]
-        if task.is_translation:
+        if task.has_short_answers:
+            answer = partial(answer_questions, loaded, task, label, template)
+        elif task.is_translation:
             answer = partial(translate, loaded, task, label)
         else:
             answer = partial(choose_answers, loaded, task, label, reuse_prompt=reuse_prompt)
@@ -122,21 +131,43 @@ def _task_metrics(task: LoadedTask, outputs: Mapping[str, _Outputs], seed: int, 
     # The `evaluate` library takes seconds to import, and most comparisons have no task.
     from adapt.evaluation.task_metrics import task_baselines, task_score, unrelated_chrf
 
-    baselines = task_baselines(task)
     results = {side: output.answers[task] for side, output in outputs.items()}
     scores = {side: task_score(task, result[key]) for side, result in results.items()}
     sides = {}
     for side, metrics in with_uncertainty(scores, seed).items():
-        chance = baselines["chance"]
+        baselines = task_baselines(task)
         if task.is_translation:
-            chance = max(chance, unrelated_chrf(results[side][key], task.answers))
-        to_beat = max(chance, baselines["majority"] or 0)
-        sides[side] = {
-            **baselines,
-            "chance": chance,
-            "examples": len(task.examples),
-            **metrics,
-            "above_chance": metrics["interval"] is not None and metrics["interval"][0] > to_beat,
-            "truncated": results[side]["truncated"],
-        }
+            baselines["chance"] = max(baselines["chance"], unrelated_chrf(results[side][key], task.answers))
+        sides[side] = _beside_chance(metrics, baselines, results[side])
     return sides
+
+
+def _question_metrics(task: LoadedTask, outputs: Mapping[str, _Outputs], seed: int) -> Json:
+    """Return the task's entries by name: F1, exact match and, if it has passages, both without them."""
+    from adapt.evaluation.task_metrics import answer_baselines, answer_score
+
+    entries: Json = {}
+    for name, metric in ((task.name, "f1"), (f"{task.name}/exact", "exact_match")):
+        results = {side: output.answers[task] for side, output in outputs.items()}
+        scores = {side: answer_score(task, result["answers"], metric) for side, result in results.items()}
+        entries[name] = {}
+        for side, metrics in with_uncertainty(scores, seed).items():
+            baselines = answer_baselines(task, results[side]["answers"], metric)
+            metrics["chat"] = results[side]["chat"]
+            if control := task.without_passage:
+                unread = answer_score(control, outputs[side].answers[control]["answers"], metric)
+                metrics["passage_gain"] = paired_change(unread, scores[side], seed)
+            entries[name][side] = _beside_chance(metrics, baselines, results[side])
+    if task.without_passage:
+        entries |= _question_metrics(task.without_passage, outputs, seed)
+    return entries
+
+
+def _beside_chance(metrics: Json, baselines: Json, result: Json) -> Json:
+    return {
+        **baselines,
+        "examples": len(result["answers"]),
+        **metrics,
+        "above_chance": metrics["interval"] is not None and metrics["interval"][0] > chance_level(baselines),
+        "truncated": result["truncated"],
+    }

@@ -1,4 +1,4 @@
-"""What a model writes: its speed and script on held-out prompts, and its translations.
+"""What a model writes: its speed and script on held-out prompts, its translations, and its answers.
 
 Speed is given in characters per second, since tokens per second cannot be compared across tokenizers.
 Text is put together from each token's bytes, since a tokenizer's `decode` would hide broken UTF-8.
@@ -17,9 +17,10 @@ import torch
 from transformers import StoppingCriteriaList
 
 from adapt.console import progress
+from adapt.data.chat_template import ChatTemplate, asking
 from adapt.evaluation.inference import LoadedModel
 from adapt.evaluation.language import main_scripts, stays_in_script
-from adapt.evaluation.tasks import Example, LoadedTask
+from adapt.evaluation.tasks import LoadedTask
 from adapt.files import Json
 from adapt.model.hardware import device_name
 from adapt.model.storage import listed_ids
@@ -36,6 +37,7 @@ SAMPLE_TEMPERATURE = 0.8
 _TOP_K = 50  # transformers' long-standing default.
 _TIMED_TOKENS = 16  # More would steady the median, and take longer.
 _MAX_TRANSLATION_RATIO = 2  # A translation that runs on is cut at this many times its reference's bytes.
+_SPARE_ANSWER_BYTES = 32  # An answer that runs on is cut at this many bytes past the task's longest answer.
 BATCH_SIZE = 16  # Trades memory for speed.
 
 
@@ -111,43 +113,77 @@ def _tokens_per_second(loaded: LoadedModel, prompt: list[int]) -> float:
     return 1 / float(np.median(np.diff(times)))
 
 
-# Translation
+# Translations and short answers
+
+
+@dataclass(frozen=True)
+class _Request:
+    ids: tuple[int, ...]
+    """The prompt, with its start token."""
+    max_bytes: int
 
 
 def translate(loaded: LoadedModel, task: LoadedTask, label: str) -> Json:
     """Return the `answers`, each written greedily to the end of its line, and how many were `truncated`."""
-    # Like lengths go together, since a batch takes as long as its longest translation.
-    pending = sorted(dict.fromkeys(task.examples), key=lambda example: len(example.answer_text))
+    requests = [
+        _Request(tuple(ids), _MAX_TRANSLATION_RATIO * len(example.answer_text.encode()))
+        for ids, example in zip(_plain_prompts(loaded, task), task.examples, strict=True)
+    ]
+    return _write_lines(loaded, requests, label)
+
+
+def answer_questions(
+    loaded: LoadedModel, task: LoadedTask, label: str, template: ChatTemplate | None = None
+) -> Json:
+    """Return the same as `translate`, and whether the model was asked in a `chat`, as an assistant is."""
+    if template:
+        questions = (asking(task.few_shot + example.prompt) for example in task.examples)
+        # A model that reasons first would spend all its room on that.
+        prompts = [template.prompt(turns, enable_thinking=False) for turns in questions]
+    else:
+        prompts = _plain_prompts(loaded, task)
+    # Every question gets the same room, since a cut near its own answer's length would help the model.
+    max_bytes = _SPARE_ANSWER_BYTES + max(len(example.answer_text.encode()) for example in task.examples)
+    requests = [_Request(tuple(ids), max_bytes) for ids in prompts]
+    return _write_lines(loaded, requests, label) | {"chat": template is not None}
+
+
+def _plain_prompts(loaded: LoadedModel, task: LoadedTask) -> list[list[int]]:
+    # The space before a word belongs to its first token, so the model must be left to write it.
+    texts = [task.few_shot + example.prompt.rstrip(" ") for example in task.examples]
+    return [[loaded.tokenizer.start_id, *ids] for ids in loaded.encode(texts)]
+
+
+def _write_lines(loaded: LoadedModel, requests: Sequence[_Request], label: str) -> Json:
+    # Like lengths go together, since a batch takes as long as its longest line.
+    pending = sorted(dict.fromkeys(requests), key=lambda request: (request.max_bytes, len(request.ids)))
     batches = [pending[first : first + BATCH_SIZE] for first in range(0, len(pending), BATCH_SIZE)]
-    translated = share_out(partial(_translate_batches, loaded, task.few_shot, label), batches)
-    results = dict(zip(pending, chain.from_iterable(translated), strict=True))
-    answers, cuts = zip(*(results[example] for example in task.examples), strict=True)
+    written = share_out(partial(_write_batches, loaded, label), batches)
+    results = dict(zip(pending, chain.from_iterable(written), strict=True))
+    answers, cuts = zip(*(results[request] for request in requests), strict=True)
     return {"answers": list(answers), "truncated": sum(cuts)}
 
 
-def _translate_batches(
-    loaded: LoadedModel, few_shot: str, label: str, batches: Sequence[Sequence[Example]]
+def _write_batches(
+    loaded: LoadedModel, label: str, batches: Sequence[Sequence[_Request]]
 ) -> list[list[tuple[str, bool]]]:
-    return [_translate_batch(loaded, few_shot, each) for each in progress(batches, desc=label, unit="batch")]
+    return [_write_batch(loaded, batch) for batch in progress(batches, desc=label, unit="batch")]
 
 
-def _translate_batch(loaded: LoadedModel, few_shot: str, batch: Sequence[Example]) -> list[tuple[str, bool]]:
-    """Return each translation, and whether its prompt was cut to fit the context."""
-    max_bytes = [_MAX_TRANSLATION_RATIO * len(example.answer_text.encode()) for example in batch]
-    # The space before a word belongs to its first token, so the model must be left to write it.
-    sequences = loaded.encode([few_shot + example.prompt.rstrip(" ") for example in batch])
-    # A translation gets what the longest prompt leaves of the context, and at least half of it.
-    left = loaded.context - 1 - max(map(len, sequences))
-    room = min(max(max_bytes), max(left, loaded.context // 2))
-    prompts = [loaded.fit_prompt(ids, room) for ids in sequences]
+def _write_batch(loaded: LoadedModel, batch: Sequence[_Request]) -> list[tuple[str, bool]]:
+    """Return each line, and whether its prompt was cut to fit the context."""
+    # A line gets what the longest prompt leaves of the context, and at least half of it.
+    left = loaded.context - max(len(request.ids) for request in batch)
+    room = min(max(request.max_bytes for request in batch), max(left, loaded.context // 2))
+    prompts = [[request.ids[0], *request.ids[1:][1 + room - loaded.context :]] for request in batch]
 
     def is_complete(index: int, data: bytes) -> bool:
-        return b"\n" in data.lstrip() or len(data) >= max_bytes[index]
+        return b"\n" in data.lstrip() or len(data) >= batch[index].max_bytes
 
     continuations = complete(loaded, prompts, room, temperature=0, is_complete=is_complete)
     return [
-        (continuation.text.strip().partition("\n")[0], len(prompt) < 1 + len(ids))
-        for continuation, prompt, ids in zip(continuations, prompts, sequences, strict=True)
+        (continuation.text.strip().partition("\n")[0], len(prompt) < len(request.ids))
+        for continuation, prompt, request in zip(continuations, prompts, batch, strict=True)
     ]
 
 

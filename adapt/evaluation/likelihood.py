@@ -26,6 +26,7 @@ from transformers import Cache
 from adapt.console import log, progress
 from adapt.errors import AdaptError
 from adapt.evaluation.inference import LoadedModel
+from adapt.evaluation.summary import HEADLINE_EXAMPLES
 from adapt.evaluation.tasks import Example, LoadedTask, join_answer
 from adapt.files import Json
 from adapt.model.hardware import autocast
@@ -45,9 +46,8 @@ _SOFTMAX_POSITIONS = 128
 # In nats. Rounding in fp32 moves SmolLM2-135M's losses by 4e-6. To refuse a sound cache costs only time.
 _CACHE_TOLERANCE = 1e-4
 
-# Judgements. Fewer documents than this say little of their spread, so long ones are resampled by passage.
+# Few documents say little of their spread, so long ones are resampled by passage. The length is a judgement.
 # Shorter passages would give more of them, but each would depend more on its neighbours.
-_ENOUGH_DOCUMENTS = 20
 _PASSAGE_BYTES = 1000
 
 
@@ -64,10 +64,11 @@ def bits_and_bytes(
     sequences = loaded.encode(documents)
     losses = document_losses(loaded, sequences, loaded.tokenizer.start_id, window, label)
     sizes = [len(text.encode()) for text in documents]
-    passage_bytes = max(_PASSAGE_BYTES, sum(sizes) // _ENOUGH_DOCUMENTS)
+    # Each document rounds its passages down, so twice the number is aimed at.
+    passage_bytes = max(_PASSAGE_BYTES, sum(sizes) // (2 * HEADLINE_EXAMPLES))
     pairs = []
     for ids, nats, size in zip(sequences, losses, sizes, strict=True):
-        passages = max(1, size // passage_bytes) if len(documents) < _ENOUGH_DOCUMENTS else 1
+        passages = max(1, size // passage_bytes) if len(documents) < HEADLINE_EXAMPLES else 1
         totals = np.bincount(_passage_of_each_token(loaded, ids, passages), weights=nats, minlength=passages)
         pairs += [[total / math.log(2), size / passages] for total in totals.tolist()]
     return pairs

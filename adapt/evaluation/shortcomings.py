@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping
 from adapt.evaluation.summary import (
     BETTER,
     NOISE,
+    TOLERATED_FORGETTING,
     USABLE_SHARE,
     WORSE,
     cannot_answer,
     change_cells,
+    ignores_passage,
+    main_tasks,
     set_title,
     task_change,
     text_change,
@@ -19,8 +22,6 @@ from adapt.evaluation.summary import (
 )
 from adapt.files import Json
 
-# A judgement. A small loss on replay text is the usual price of a new language, and not worth a warning.
-_TOLERATED_FORGETTING = 0.05
 # Of the tokens of held-out text. A judgement: several times what `tokenizer.prune: true` aims at.
 _TOLERATED_PRUNING = 0.01
 _REMEDIES = {
@@ -33,7 +34,7 @@ def report_warnings(report: Json) -> list[str]:
     warnings = [*_assistant_warnings(report), *_understanding_warnings(report)]
     for name, sides in report["sets"].items():
         warnings += _text_warnings(name, sides)
-    for name, sides in report.get("tasks", {}).items():
+    for name, sides in main_tasks(report).items():
         warnings += _task_warnings(name, sides)
     if "generation" in report:
         warnings += _generation_warnings(report["generation"]["result"])
@@ -51,7 +52,7 @@ def _assistant_warnings(report: Json) -> Iterator[str]:
         )
     if cannot_answer(report):
         yield (
-            f"{scores['usable']['result']['score']:.0%} of the replies stay in the language, "
+            f"{scores['usable']['result']['score']:.0%} of the replies look like the language, "
             "stop and do not loop. It needs more training, and conversations in the language in `data.chat`."
         )
     change = scores.get("instructions", {}).get("result", {}).get("change")
@@ -63,18 +64,15 @@ def _assistant_warnings(report: Json) -> Iterator[str]:
 
 
 def _understanding_warnings(report: Json) -> Iterator[str]:
-    """Speak of the choices alone: the translations are too few for a warning."""
     for name, sides in report.get("understanding", {}).items():
         result, title = sides["result"], understanding_title(report, name)
-        if result["metric"] != "accuracy":
-            continue
         difference, verdict = task_change(result)
         if verdict == WORSE:
             yield f"The result is worse than its base at {title}: {difference}."
         if result["interval"] is None:
             yield f"There are too few held-out pairs to tell knowledge from luck at {title}."
         elif not result["above_chance"]:
-            yield f"The result is not clearly above chance at {title}: it shows no understanding there."
+            yield f"The result is not clearly above chance at {title}."
 
 
 def _text_warnings(name: str, sides: Json) -> Iterator[str]:
@@ -83,7 +81,7 @@ def _text_warnings(name: str, sides: Json) -> Iterator[str]:
         return
     share = change["difference"] / sides["base"]["bits_per_byte"]
     # Replay text is there to stay as it was, so only a large loss on it is news.
-    if name == "replay" and share <= _TOLERATED_FORGETTING:
+    if name == "replay" and share <= TOLERATED_FORGETTING:
         return
     role = name.partition("/")[0]
     text = f"{set_title(name)} text" if role in _REMEDIES else f"the set {set_title(name)}"
@@ -108,6 +106,9 @@ def _task_warnings(name: str, sides: Json) -> Iterator[str]:
         yield f"The task {name} has too few examples to tell any score from noise."
     elif not result["above_chance"]:
         yield f"On the task {name}, the result is not clearly above chance."
+    if ignores_passage(result):
+        gain = change_cells(result["passage_gain"], 100, " points")[0]
+        yield f"On the task {name}, the passage does not clearly help the result to answer: {gain}."
     for side, metrics in sides.items():
         if metrics["truncated"]:
             yield (

@@ -1,12 +1,13 @@
-"""What people read of `report.json`: its tables, its main findings, and its metrics for a dashboard.
+"""What people read of `report.json`: its tables, its verdicts, and its metrics for a dashboard.
 
 A *side* is one model of a comparison: `base` or `result` in a run's report, or an assistant's `source`.
 """
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from adapt import tokenizer
 from adapt.console import print_table
@@ -21,11 +22,21 @@ BETTER = "better"
 WORSE = "worse"
 NOISE = "within noise"
 TOO_FEW = "too few to tell"
-_USELESS_GAIN = "a gain, but it cannot answer"
+
+HEADLINE_EXAMPLES = 30
+"""No headline is made from fewer examples. A share of 30 is still uncertain by up to 17 points."""
+# A judgement. A small loss on replay text is the usual price of a new language, and is no news.
+TOLERATED_FORGETTING = 0.05
 
 # Each metric's heading and number format.
 _TEXT_METRICS = {"tokens_per_word": ("tokens per word", ".2f"), "bits_per_byte": ("bits per byte", ".3f")}
-_TASK_METRICS = {"accuracy": ("accuracy", ".1%"), "chrf": ("chrF", ".1f")}
+_TASK_METRICS = {
+    "accuracy": ("accuracy", ".1%"),
+    "chrf": ("chrF", ".1f"),
+    "f1": ("F1", ".1%"),
+    "exact_match": ("exact match", ".1%"),
+}
+_LEADING_TITLES = {"accuracy": "Right", "chrf": "chrF", "f1": "F1"}
 _GENERATION_METRICS = {
     "characters_per_second": ("characters per second", ",.0f"),
     "tokens_per_second": ("tokens per second", ",.1f"),
@@ -35,15 +46,15 @@ _GENERATION_METRICS = {
 _CHANGE_HEADER = ["change (95% interval)", "verdict"]
 _SET_TITLES = {"target": "held-out target", "replay": "held-out replay"}
 _UNDERSTANDING_TITLES = {
-    "choose_pivot": "choosing the {pivot} for {target}",
-    "choose_target": "choosing the {target} for {pivot}",
     "write_pivot": "translating {target} into {pivot}",
     "write_target": "translating {pivot} into {target}",
+    "choose_pivot": "choosing the {pivot} for {target}",
+    "choose_target": "choosing the {target} for {pivot}",
 }
 _ANSWER_BITS = "answer_bits_per_byte"
 _ASSISTANT_METRICS = {
-    "usable": "usable replies: in the language, stopped and without a loop",
-    "in_language": "replies in the language of the question",
+    "usable": "replies of the right form, not checked for sense",
+    "in_language": "replies that look like the language",
     "stops": "replies that stop",
     "loops": "replies that loop (lower is better)",
     "instructions": "English instructions followed",
@@ -75,9 +86,7 @@ def compare_tokenizers(sides: Mapping[str, Path], texts: Mapping[str, Sequence[s
 
 
 def print_report(report: Json) -> None:
-    """Print a run's report."""
-    if sentence := assistant_sentence(report):
-        print(f"\n{sentence}")
+    """Print the tables and samples of a run's report."""
     _print(report_tables(report), report)
 
 
@@ -101,35 +110,80 @@ def report_tables(report: Json) -> list[Table]:
 
 
 def as_told(report: Json) -> Json:
-    """The report as people are told it: nothing is `better` in an assistant that cannot answer."""
+    """Return the report as people are told it: a useless or unfair gain is not called `better`."""
+    told = deepcopy(report)
+    sections = [told.get(name, {}) for name in ("sets", "understanding", "tasks")]
+    for section in (*sections, told.get("assistant", {}).get("scores", {})):
+        for name, side, metrics in _entries(section):
+            key = "change" if "change" in metrics else "bits_per_byte_change"
+            if key in metrics and metrics[key]["verdict"] == BETTER:
+                metrics[key] = metrics[key] | {"verdict": _name_gain(report, section[name], side)}
+    return told
 
-    def tempered(value: Any, is_useless: bool) -> Any:
-        if not isinstance(value, dict):
-            return value
-        if is_useless and value.get("verdict") == BETTER:
-            return value | {"verdict": _USELESS_GAIN}
-        return {key: tempered(item, is_useless or cannot_answer(report, key)) for key, item in value.items()}
 
-    return tempered(report, is_useless=False)
+def _name_gain(report: Json, sides: Json, side: str) -> str:
+    if cannot_answer(report, side):
+        return "a gain, but it cannot answer"
+    if not sides[side].get("above_chance", True):
+        return "a gain, but not above chance"
+    return "a gain, but prompts were cut" if is_unfair_gain(sides, side) else BETTER
+
+
+def is_unfair_gain(sides: Json, side: str = "result") -> bool:
+    """A base that spells a script byte by byte may lose the start of prompts that the result reads whole."""
+    first = next(iter(sides.values()))
+    return first.get("truncated", 0) > sides[side].get("truncated", 0)
+
+
+def verdict_of(metrics: Json) -> str:
+    """Return the verdict on a score's change, which is empty for the first side."""
+    return metrics.get("change", {}).get("verdict", "")
+
+
+def chance_level(metrics: Json) -> float:
+    """Return the score to beat: that of guessing, or of always giving the commonest answer."""
+    return max(metrics["chance"], metrics["majority"] or 0)
+
+
+def ignores_passage(metrics: Json) -> bool:
+    return "passage_gain" in metrics and metrics["passage_gain"]["verdict"] != BETTER
+
+
+def text_examples(metrics: Json) -> int:
+    """Return how many documents or passages stand behind bits per byte. Older reports count documents."""
+    return metrics.get("bits_per_byte_examples") or metrics["texts"]
+
+
+def main_tasks(report: Json) -> Json:
+    """Return the tasks without the further entries that some have, such as `sib200/raw`."""
+    tasks = report.get("tasks", {})
+    further = {f"{name}/{suffix}" for name in tasks for suffix in ("raw", "exact", "no_passage")}
+    return {name: sides for name, sides in tasks.items() if name not in further}
+
+
+def leading_scores(report: Json) -> Json:
+    """Return the scores that may head a page, by title.
+
+    Choosing a translation is among them only if a model has shown that it can also write one.
+    """
+    understanding = report.get("understanding", {})
+    written, chosen = {}, {}
+    for direction in ("pivot", "target") if understanding else ():
+        writing, choosing = f"write_{direction}", f"choose_{direction}"
+        written[understanding_title(report, writing)] = sides = understanding[writing]
+        compared = list(sides.values())[1:] or sides.values()
+        if all(each["above_chance"] and each["examples"] >= HEADLINE_EXAMPLES for each in compared):
+            chosen[understanding_title(report, choosing)] = understanding[choosing]
+    tasks = {f"the task {name}": sides for name, sides in main_tasks(report).items()}
+    return {
+        f"{_LEADING_TITLES[next(iter(sides.values()))['metric']]} at {topic}": sides
+        for topic, sides in (written | tasks | chosen).items()
+    }
 
 
 def cannot_answer(report: Json, side: str = "result") -> bool:
     usable = report.get("assistant", {}).get("scores", {}).get("usable", {})
     return side in usable and usable[side]["score"] < USABLE_SHARE
-
-
-def assistant_sentence(report: Json) -> str | None:
-    """The main finding on an assistant, if it was asked anything in the language."""
-    scores = report.get("assistant", {}).get("scores", {})
-    if "usable" not in scores:
-        return None
-    shares = {name: f"{sides['result']['score']:.0%}" for name, sides in scores.items()}
-    return (
-        f"As an assistant, it {'cannot yet answer' if cannot_answer(report) else 'replies'} in "
-        f"{language_names(report['language'])}: of {scores['usable']['result']['examples']:,} replies, "
-        f"{shares['in_language']} are in the language, {shares['stops']} stop, and {shares['loops']} loop. "
-        "Whether they are true or helpful was not measured."
-    )
 
 
 def shown_replies(report: Json) -> list[Json]:
@@ -141,19 +195,6 @@ def shown_replies(report: Json) -> list[Json]:
 def understanding_title(report: Json, name: str) -> str:
     names = {"pivot": language_name(report["pivot"]), "target": language_names(report["language"])}
     return _UNDERSTANDING_TITLES[name].format(**names)
-
-
-def understanding_sentence(report: Json) -> str | None:
-    """The main finding on understanding, if it was measured."""
-    if not (sides := report.get("understanding", {}).get("choose_pivot")):
-        return None
-    result = sides["result"]
-    base = f", its base {sides['base']['score']:.0%}" if "base" in sides else ""
-    return (
-        f"At {understanding_title(report, 'choose_pivot')}, on {result['examples']:,} held-out sentences, it "
-        f"gets {_with_interval(result['score'], result['interval'], '.0%')} right{base}, and a guess "
-        f"{result['chance']:.0%}."
-    )
 
 
 def _text_table(sets: Json) -> Table:
@@ -232,15 +273,10 @@ def _assistant_change(name: str, sides: Json, side: str) -> list[str]:
     return change_cells(sides[side].get("change"), scale, unit)
 
 
-def understanding_by_title(report: Json) -> Json:
-    return {
-        understanding_title(report, name): sides for name, sides in report.get("understanding", {}).items()
-    }
-
-
 def _task_tables(report: Json) -> Iterator[Table]:
-    if understanding := understanding_by_title(report):
-        yield _task_table("Understanding, on held-out sentence pairs", understanding)
+    if scores := report.get("understanding"):
+        by_title = {understanding_title(report, name): scores[name] for name in _UNDERSTANDING_TITLES}
+        yield _task_table("Understanding, on held-out sentence pairs", by_title)
     if report.get("tasks"):
         yield _task_table("Tasks", report["tasks"])
 
@@ -356,8 +392,12 @@ def text_change(sides: Json, side: str) -> list[str]:
 
 
 def task_change(metrics: Json) -> list[str]:
-    scale = 100 if metrics["metric"] == "accuracy" else 1  # chrF already runs from 0 to 100.
+    scale = 1 if metrics["metric"] == "chrf" else 100  # chrF already runs from 0 to 100.
     return change_cells(metrics.get("change"), scale, " points")
+
+
+def format_score(metric: str, value: float) -> str:
+    return format(value, ".1f" if metric == "chrf" else ".0%")
 
 
 def change_cells(change: Json | None, scale: float, unit: str) -> list[str]:

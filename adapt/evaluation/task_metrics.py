@@ -1,6 +1,7 @@
-"""The tasks' metrics, accuracy and chrF, and what is scored on them without understanding.
+"""The tasks' metrics, and what is scored on them without understanding.
 
-Both are modules of Hugging Face's `evaluate`. They ship here, because loading one by name needs a network.
+Accuracy and chrF are modules of Hugging Face's `evaluate`. They ship here, because loading one by name
+needs a network.
 """
 
 from collections import Counter
@@ -12,11 +13,13 @@ import numpy as np
 from datasets import Features, Value
 from sacrebleu import CHRF
 
+from adapt.evaluation.short_answers import exact_match, f1
 from adapt.evaluation.tasks import LoadedTask
 from adapt.evaluation.uncertainty import Counts, Score, ratio
 from adapt.files import Json
 
 _UNRELATED_SHIFTS = 7  # Enough to steady the figure on a handful of examples.
+_ANSWER_METRICS = {"f1": f1, "exact_match": exact_match}
 
 
 def task_score(task: LoadedTask, answers: Sequence[Any]) -> Score:
@@ -42,6 +45,25 @@ def unrelated_chrf(translations: Sequence[str], references: Sequence[str]) -> fl
     shifts = range(1, min(len(references), 1 + _UNRELATED_SHIFTS))
     others = [text for shift in shifts for text in (*references[shift:], *references[:shift])]
     return CHRF().corpus_score([*translations] * len(shifts), [others]).score if others else 0.0
+
+
+def answer_score(task: LoadedTask, answers: Sequence[str], metric: str) -> Score:
+    """Score the answers to questions by `f1` or `exact_match`."""
+    pairs = zip(answers, task.examples, strict=True)
+    counts = np.array([(_ANSWER_METRICS[metric](text, example.right_answers), 1) for text, example in pairs])
+    return Score(ratio(counts.sum(axis=0)), counts, ratio, is_proportion=metric == "exact_match")
+
+
+def answer_baselines(task: LoadedTask, answers: Sequence[str], metric: str) -> Json:
+    """Chance is what the answers score on other questions, as "yes" or "of the" may on many."""
+    shifts = range(1, min(len(answers), 1 + _UNRELATED_SHIFTS))
+    unrelated = [answer_score(task, [*answers[shift:], *answers[:shift]], metric).value for shift in shifts]
+    ((commonest, _),) = Counter(task.answers).most_common(1)
+    return {
+        "metric": metric,
+        "chance": float(np.mean(unrelated or [0])),
+        "majority": answer_score(task, [commonest] * len(answers), metric).value,
+    }
 
 
 def accuracy(answers: Sequence[int], right_answers: Sequence[int]) -> Score:

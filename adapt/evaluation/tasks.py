@@ -13,12 +13,16 @@ from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from adapt import corpus
+from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.evaluation.cache import cached
 from adapt.files import Json
 from adapt.recipe import Source, Task
 
 _LISTED_ANSWERS = 12  # In a message. More would bury its remedy.
+# A judgement. Published sets of questions have a blank row or two, as XorQA-IN does. More suggest a mistake.
+_MAX_BLANK_SHARE = 0.05
+_PASSAGE_COLUMNS = ("context", "passage", "paragraph")
 _SINGLE_BRACES = regex.compile(r"\{\w+\}")
 # A sandbox, since a recipe may come from someone else.
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
@@ -29,13 +33,20 @@ class Example:
     prompt: str
     choices: tuple[str, ...]
     answer: int | str
-    """The position of the right choice, or the reference translation."""
+    """The position of the right choice, the reference translation, or the answer to a question."""
+    other_answers: tuple[str, ...] = ()
+    """Further answers to a question that count as right."""
+    prompt_without_passage: str | None = None
     cells: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
     """The row's own text in the prompt, without the template."""
 
     @property
     def answer_text(self) -> str:
         return self.answer if isinstance(self.answer, str) else self.choices[self.answer]
+
+    @property
+    def right_answers(self) -> tuple[str, ...]:
+        return self.answer_text, *self.other_answers
 
 
 @dataclass(frozen=True)
@@ -51,10 +62,17 @@ class LoadedTask:
     mean loss is taken off, and with it the model's liking for that choice whatever the prompt."""
     by_first_token: bool = False
     """A choice is scored only as far as it takes to tell all of them apart: as a rule, by its first token."""
+    has_short_answers: bool = False
+    without_passage: "LoadedTask | None" = None
+    """The control: the same questions with no passage, which shows what a model gets without reading."""
+
+    @property
+    def has_choices(self) -> bool:
+        return bool(self.examples[0].choices)
 
     @property
     def is_translation(self) -> bool:
-        return not self.examples[0].choices
+        return not (self.has_choices or self.has_short_answers)
 
     @property
     def answers(self) -> list[Any]:
@@ -70,10 +88,21 @@ def load_task(task: Task, seed: int, cache: Path | None = None) -> LoadedTask:
     except AdaptError as error:
         raise AdaptError(f"The task {task.name}: {error}") from error
     random.Random(seed).shuffle(examples)
+    loaded = _with_shots(task, task.name, examples)
+    if examples[0].prompt_without_passage is None:
+        return loaded
+    questions = [replace(example, prompt=example.prompt_without_passage or "") for example in examples]
+    return replace(loaded, without_passage=_with_shots(task, f"{task.name}/no_passage", questions))
+
+
+def _with_shots(task: Task, name: str, examples: Sequence[Example]) -> LoadedTask:
     shots = examples[: task.shots]
     scored = examples[task.shots :][: task.examples]
     few_shot = "".join(f"{join_answer(shot.prompt, shot.answer_text)}\n\n" for shot in shots)
-    return LoadedTask(task.name, few_shot, tuple(scored), rows=tuple(examples))
+    has_short_answers = task.type == "question_answering"
+    return LoadedTask(
+        name, few_shot, tuple(scored), rows=tuple(examples), has_short_answers=has_short_answers
+    )
 
 
 def task_identity(task: LoadedTask) -> Json:
@@ -86,7 +115,12 @@ def task_identity(task: LoadedTask) -> Json:
         for example in task.examples
     ]
     scoring = {"group": task.group, "first_token": task.by_first_token} if task.group else {}
-    return {"name": task.name, "preamble": task.few_shot, "examples": examples, **scoring}
+    identity: Json = {"name": task.name, "preamble": task.few_shot, "examples": examples, **scoring}
+    if task.has_short_answers:
+        identity["other_answers"] = [example.other_answers for example in task.examples]
+    if task.without_passage:
+        identity["without_passage"] = task_identity(task.without_passage)
+    return identity
 
 
 def join_answer(prompt: str, answer: str) -> str:
@@ -112,6 +146,8 @@ def _read_examples(task: Task, cache: Path | None) -> list[Example]:
         rows = _read_parallel(task.data, task.references)
     else:
         rows = _read_table(task.data, sorted({*columns, answer_column}), cache)
+    if task.type == "question_answering":
+        rows = _without_blank_rows(task, rows, prompt, answer_column)
     examples = _make_examples(task, rows, prompt, choice_templates)
     cells = (tuple(_texts([row.cells.get(column, "") for column in sorted(prompt.columns)])) for row in rows)
     return [replace(example, cells=own) for example, own in zip(examples, cells, strict=True)]
@@ -129,6 +165,9 @@ def _make_examples(
     answer_column = task.answer or "reference"
     if task.type == "translation":
         return [Example(prompt.fill(row), (), row.text(answer_column)) for row in rows]
+    if task.type == "question_answering":
+        passage = _passage_column(task, prompt)
+        return [_question(row, prompt, answer_column, passage) for row in rows]
 
     labels = _labels(rows, answer_column) if task.choices is None else {}
     examples = []
@@ -143,6 +182,46 @@ def _make_examples(
         text = prompt.fill(row)
         examples.append(Example(text, tuple(choices.values()), _right_choice(row, choices, answer_column)))
     return examples
+
+
+def _passage_column(task: Task, prompt: "_Template") -> str | None:
+    if task.passage and task.passage not in prompt.columns:
+        raise AdaptError(
+            f"The `prompt` does not use the column {task.passage!r} that `passage` names. "
+            f"Name one of {sorted(prompt.columns)}."
+        )
+    if task.answer in prompt.columns:
+        raise AdaptError(f"The `prompt` shows the answer. Remove the column {task.answer!r} from it.")
+    usual = (column for column in sorted(prompt.columns) if column.casefold() in _PASSAGE_COLUMNS)
+    return task.passage or next(usual, None)
+
+
+def _without_blank_rows(
+    task: Task, rows: list["_Row"], prompt: "_Template", answer_column: str
+) -> list["_Row"]:
+    """Leave out a few rows that ask nothing or have no answer. If there are many, all stay to be refused."""
+    whole: list[_Row] = []
+    blank: list[_Row] = []
+    for row in rows:
+        has_question = all(row.cells.get(column) != "" for column in prompt.always_printed)
+        has_answer = any(_answer_texts(row.cells[answer_column]))
+        (whole if has_question and has_answer else blank).append(row)
+    if not blank or len(blank) > _MAX_BLANK_SHARE * len(rows):
+        return rows
+    log.warning(
+        "The task %s leaves out %d of %d rows, which lack a question, passage or answer. The first is %s.",
+        task.name,
+        len(blank),
+        len(rows),
+        blank[0].place,
+    )
+    return whole
+
+
+def _question(row: "_Row", prompt: "_Template", answer_column: str, passage: str | None) -> Example:
+    first, *others = row.answers(answer_column)
+    without_passage = prompt.fill(row, leaving_out=passage) if passage else None
+    return Example(prompt.fill(row), (), first, tuple(others), without_passage)
 
 
 def _choice_templates(task: Task) -> dict[str, "_Template"]:
@@ -213,6 +292,24 @@ class _Row:
                 'as in ["{{ choice1 }}", "{{ choice2 }}"].'
             )
         return [str(value) for value in values]
+
+    def answers(self, column: str) -> list[str]:
+        answers = [text for text in _answer_texts(self.cells[column]) if text]
+        if not answers:
+            raise AdaptError(
+                f"{self.place}: `{column}` holds no answer. Give a text, a list of texts or SQuAD's "
+                '[{"text": ...}], or remove the row.'
+            )
+        return list(dict.fromkeys(answers))
+
+
+def _answer_texts(cell: Any) -> list[str]:
+    """SQuAD's files hold answers as [{"text": "a"}], and its copies on the Hub as {"text": ["a"]}."""
+    if isinstance(cell, dict):
+        return _answer_texts(cell.get("text", ""))
+    if isinstance(cell, list):
+        return [text for item in cell for text in _answer_texts(item)]
+    return [str(cell)]
 
 
 def _read_table(source: Source, columns: Sequence[str], cache: Path | None) -> list[_Row]:
@@ -301,14 +398,15 @@ class _Template:
         printed = [node for part in tree.body if isinstance(part, nodes.Output) for node in part.nodes]
         return cls(key, compiled, columns, [column for node in printed if (column := _column_of(node))])
 
-    def fill(self, row: _Row) -> str:
+    def fill(self, row: _Row, leaving_out: str | None = None) -> str:
         for column in self.always_printed:
             if row.cells.get(column) == "":
                 raise AdaptError(
                     f"{row.place}: `{column}` is empty. Mend the row, or print that column within {{% if %}}."
                 )
+        cells = (row.cells | {leaving_out: ""}) if leaving_out else row.cells
         try:
-            return self.compiled.render({"row": row.cells, **row.cells})
+            return self.compiled.render({"row": cells, **cells})
         except Exception as error:  # A template may raise whatever its expressions do.
             raise AdaptError(
                 f"{row.place}: cannot fill in `{self.key}` ({error}). Mend the row or the template."

@@ -17,13 +17,12 @@ from adapt.evaluation.tasks import Example, LoadedTask
 _CANDIDATES = 4
 
 # These judgements keep it to a few minutes on a CPU, where a base may spend a token on every byte.
-_FEWEST, _MOST = 32, 64
+_FEWEST, _MOST = 32, 64  # A headline needs 30 examples, and 32 fill whole groups and batches.
 _DEFAULT_BYTES = 7000
 _DRAWN_FOR_EACH = 4  # The shorter ones are kept. The shortest of all would be fragments from one source.
 # Candidates in the new language are the dear ones, and writing is dearer still.
 _SHARE_CHOSEN_IN_TARGET = 1 / 2
 _SHARE_TRANSLATED = 1 / 8
-_FEWEST_TRANSLATED = 8
 
 _MIN_BYTES = 24  # A judgement: four English words or so. Less is a label on a button, not a sentence.
 _SHOTS = 2
@@ -44,7 +43,7 @@ def understanding_tasks(
     if len(pairs) < _CANDIDATES:
         return []
     chosen = pairs[: max(_FEWEST, int(count * _SHARE_CHOSEN_IN_TARGET))]
-    translated = pairs[: max(_FEWEST_TRANSLATED, int(count * _SHARE_TRANSLATED))]
+    translated = pairs[: max(_FEWEST, int(count * _SHARE_TRANSLATED))]
     shots = _shortest_first(train, _DRAWN_FOR_SHOTS)[:_SHOTS]
     return [
         _choosing("choose_pivot", _reversed(pairs)),

@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from adapt.evaluation.summary import (
+    HEADLINE_EXAMPLES,
     Table,
     as_told,
+    chance_level,
     comparison_tables,
+    format_score,
+    ignores_passage,
+    leading_scores,
     set_title,
     shown_replies,
-    understanding_by_title,
+    text_examples,
 )
 from adapt.files import Json
 from adapt.recipe import MACHINE_KEYS, Recipe
@@ -25,7 +30,6 @@ from adapt.release.description import load_template, without_folders
 _IDLE_KEYS = dict.fromkeys(("name", "output", "evaluation", "tracking", "hub"), True) | {
     "training": MACHINE_KEYS
 }
-_ASSISTANT_CHARTS = {"usable": "Usable replies", "instructions": "English instructions followed"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ def render_comparison(comparison: Json, models: Sequence[str], recipes: Mapping[
         models=[names[model] for model in models],
         charts=list(_charts(as_told(comparison))),
         differences=_differences({names[model]: recipe for model, recipe in recipes.items()}),
+        fewest_examples=HEADLINE_EXAMPLES,
         tables=comparison_tables(comparison),
         replies=shown_replies(comparison),
         samples=[dict(zip(samples, row, strict=True)) for row in zip(*samples.values(), strict=True)],
@@ -78,40 +83,47 @@ def _renamed(value: Any, names: Mapping[str, str]) -> Any:
 
 
 def _charts(comparison: Json) -> Iterator[_Chart]:
-    """What a model gets right comes first, as in the tables."""
-    scores = comparison.get("assistant", {}).get("scores", {})
-    for name, title in _ASSISTANT_CHARTS.items():
-        if name in scores:
-            yield _chart(title, "higher is better", scores[name], ".0%", scale=1)
-    tasks = {f"the task {name}": sides for name, sides in comparison.get("tasks", {}).items()}
-    for title, sides in (understanding_by_title(comparison) | tasks).items():
+    """What a model gets right comes first. A measure with too few examples is left to the tables."""
+    for title, sides in leading_scores(comparison).items():
         first = next(iter(sides.values()))
-        if first["metric"] == "accuracy":
-            yield _chart(f"Right at {title}", f"chance is {first['chance']:.0%}", sides, ".0%", scale=1)
-        else:
-            yield _chart(f"chrF at {title}", "higher is better", sides, ".1f")
+        metric = first["metric"]
+        chance = format_score(metric, max(map(chance_level, sides.values())))
+        style, scale = (".1f", 0) if metric == "chrf" else (".0%", 1)
+        yield from _chart(title, f"chance is {chance}", sides, first["examples"], "examples", style, scale)
+    if sides := comparison.get("assistant", {}).get("scores", {}).get("instructions"):
+        examples = next(iter(sides.values()))["examples"]
+        title = "English instructions followed"
+        yield from _chart(title, "higher is better", sides, examples, "instructions", ".0%", scale=1)
     for name, sides in comparison["sets"].items():
         bits = {
             model: {"score": metrics["bits_per_byte"]}
             | {key: metrics.get(f"bits_per_byte_{key}") for key in ("interval", "change")}
             for model, metrics in sides.items()
         }
-        yield _chart(f"Bits per byte: {set_title(name)}", "lower is better", bits, ".3f")
+        texts = text_examples(next(iter(sides.values())))
+        yield from _chart(f"Bits per byte: {set_title(name)}", "lower is better", bits, texts, "texts", ".3f")
     for name, sides in list(comparison["sets"].items())[:1]:
         tokens = {model: {"score": metrics["tokens_per_word"]} for model, metrics in sides.items()}
-        yield _chart(f"Tokens per word: {set_title(name)}", "fewer are faster", tokens, ".2f")
+        title, words = f"Tokens per word: {set_title(name)}", next(iter(sides.values()))["words"]
+        yield from _chart(title, "fewer are faster", tokens, words, "words", ".2f")
 
 
-def _chart(title: str, remark: str, sides: Json, style: str, scale: float = 0) -> _Chart:
-    """Bars begin at zero. The chart ends at `scale`, or else at its highest value."""
+def _chart(
+    title: str, remark: str, sides: Json, examples: int, unit: str, style: str, scale: float = 0
+) -> Iterator[_Chart]:
+    """Yield the chart if it has enough examples. It runs from zero to `scale` or its highest value."""
+    if examples < HEADLINE_EXAMPLES:
+        return
     ends = {model: [each["score"], *(each.get("interval") or ())] for model, each in sides.items()}
     scale = scale or max(map(max, ends.values())) or 1
     bars = []
     for model, metrics in sides.items():
         length, *interval = (round(100 * max(0, end) / scale, 1) for end in ends[model])
         verdict = (metrics.get("change") or {}).get("verdict", "")
+        if ignores_passage(metrics):
+            verdict = "no better than with no passage"
         bars.append(_Bar(model, format(metrics["score"], style), verdict, length, interval))
-    return _Chart(title, remark, bars)
+    yield _Chart(title, f"{remark}; on {examples:,} {unit}", bars)
 
 
 def _differences(recipes: Mapping[str, Recipe]) -> Table:

@@ -3,6 +3,7 @@
 All three are shown to other people, so a local file or folder appears by its last name alone.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from adapt.files import Json
 from adapt.recipe import PairSource, Recipe, Source, Stage
 from adapt.release.licence import derives_from_base
 from adapt.scripts import script_name
+from adapt.training.plan import Plan
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -43,6 +45,18 @@ _MIN_SCRIPT_SHARE = 0.05
 
 
 @dataclass(frozen=True)
+class _DeliveredStage:
+    """As much of a training stage as is in the model, which may be nothing."""
+
+    settings: Stage
+    steps: range
+    """Counted through the whole run from 1, as in `metrics.jsonl`."""
+    tokens: int
+    mix: Counter[str]
+    """Those tokens by origin. It is empty in older reports, which count only the whole run's."""
+
+
+@dataclass(frozen=True)
 class RunDescription:
     """A finished run, told from its resolved recipe and the contents of its `report.json`."""
 
@@ -56,11 +70,8 @@ class RunDescription:
 
     @property
     def is_chat_model(self) -> bool:
-        stages = self.recipe.training.stages or ()
         # Reports of earlier releases have no `assistant`.
-        return (
-            "assistant" in self.report or bool(self.instruct) or any(each.data == "chat" for each in stages)
-        )
+        return "assistant" in self.report or bool(self.instruct) or self.is_trained_on("chat")
 
     @property
     def pruning(self) -> Json | None:
@@ -91,6 +102,14 @@ class RunDescription:
         bases = " and ".join(name for name in (self.base, self.instruct) if name)
         origin = f"adapted from {bases}" if bases else "trained from scratch"
         return f"A {self.kind} for {self.languages}, {origin}."
+
+    def delivered_steps(self) -> list[range]:
+        """For each stage, the numbers of its steps that are in the model."""
+        return [stage.steps for stage in self._stages()]
+
+    def is_trained_on(self, data: str) -> bool:
+        """Whether any step of a stage on that kind of data is in the model."""
+        return any(stage.steps for stage in self._stages() if stage.settings.data == data)
 
     def method(self) -> dict[str, str]:
         """What each step did, under the step's heading."""
@@ -123,11 +142,15 @@ class RunDescription:
         return Table("Sources", header, rows)
 
     def bilingual_table(self) -> Table:
-        rows = [
-            [source["name"], kind, *(f"{source.get(part, 0):,}" for part in ("read", "train", "held_out"))]
-            for key, kind in (("parallel", "sentence pairs"), ("dictionary", "dictionary"))
-            for source in self.report["corpus"].get(key, {}).get("sources", ())
-        ]
+        has_pair_stage = any(stage.settings.data == "parallel" for stage in self._stages())
+        rows = []
+        for key, kind in (("parallel", "sentence pairs"), ("dictionary", "dictionary")):
+            for source in self.report["corpus"].get(key, {}).get("sources", ()):
+                read, train, held_out = (f"{source.get(part, 0):,}" for part in ("read", "train", "held_out"))
+                # Their sentences in the new language still count as target text.
+                if key == "parallel" and has_pair_stage and not self.is_trained_on("parallel"):
+                    train = "none as pairs"
+                rows.append([source["name"], kind, read, train, held_out])
         return Table("Bilingual sources", ["source", "kind", "read", "for training", "held out"], rows)
 
     def credits(self) -> list[tuple[str, str]]:
@@ -152,7 +175,7 @@ class RunDescription:
     def chat_sources(self) -> list[str]:
         data = self.recipe.data
         made = ["a synthetic set that no speaker has checked"] if data.synthetic_chat else []
-        return [*map(_source_name, data.chat), *made] if self.is_model else []
+        return [*map(_source_name, data.chat), *made] if self.is_trained_on("chat") else []
 
     def replies_table(self) -> Table:
         """A row for each prompt, and a column for each assistant. A reply that did not stop ends in dots."""
@@ -202,20 +225,41 @@ class RunDescription:
         return text
 
     def _describe_training(self) -> str:
-        summary = self.report["training"]
-        stages = "; then ".join(map(self._describe_stage, self.recipe.training.stages or ()))
-        text = f"{summary['tokens']:,} tokens in {summary['steps']:,} steps. It trained {stages}."
-        replay_tokens = sum(count for name, count in summary["mix"].items() if name.startswith("replay"))
-        if replay_tokens:
-            share = replay_tokens / summary["tokens"]
-            text += f" {share:.0%} of the tokens were replay text, against forgetting."
-        if pair_tokens := summary["mix"].get("parallel"):
-            text += f" Sentence pairs made {pair_tokens / summary['tokens']:.0%} of the tokens."
-        # Runs of earlier releases do not record it, and delivered their last step.
-        step = summary.get("delivered_step", summary["steps"])
-        if step != summary["steps"]:
-            text += f" The result is the checkpoint of step {step:,}, which did best on held-out text."
+        summary, stages = self.report["training"], self._stages()
+        steps = sum(len(stage.steps) for stage in stages)
+        if not steps:
+            return "No training step is in the model, since none did better on held-out data than the start."
+        tokens = sum(stage.tokens for stage in stages)
+        trained = "; then ".join(self._describe_stage(stage.settings) for stage in stages if stage.steps)
+        text = f"{tokens:,} tokens in {steps:,} steps. It trained {trained}."
+        mix = sum((stage.mix for stage in stages), Counter[str]())
+        if steps == summary["steps"]:
+            mix = Counter(summary["mix"])
+        if replay_tokens := sum(count for name, count in mix.items() if name.startswith("replay")):
+            text += f" {replay_tokens / tokens:.0%} of the tokens were replay text, against forgetting."
+        if mix["parallel"]:
+            text += f" Sentence pairs made {mix['parallel'] / tokens:.0%} of the tokens."
+        if steps < summary["steps"]:
+            text += " Further steps ran, but are not in the model, since an earlier checkpoint did better."
         return text
+
+    def _stages(self) -> list[_DeliveredStage]:
+        if not self.is_model:
+            return []
+        summary, stages = self.report["training"], []
+        for planned in Plan.of(self.recipe.training).stages:
+            first = planned.steps.start
+            if "stages" in summary:
+                recorded = summary["stages"][planned.number]
+                steps, tokens = recorded["delivered_steps"], recorded["delivered_tokens"]
+                mix = Counter(recorded.get("delivered_mix"))
+            else:
+                # An older run delivered every step up to one checkpoint, which in the oldest was the last.
+                last = summary.get("delivered_step", summary["steps"])
+                steps = len(range(first, min(planned.steps.stop, last)))
+                tokens, mix = round(summary["tokens"] * steps / summary["steps"]), Counter()
+            stages.append(_DeliveredStage(planned.settings, range(first + 1, first + 1 + steps), tokens, mix))
+        return stages
 
     def _describe_stage(self, stage: Stage) -> str:
         weights = _TRAINED_WEIGHTS[stage.train]

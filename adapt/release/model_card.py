@@ -9,8 +9,9 @@ import yaml
 
 from adapt import tokenizer
 from adapt.console import log
+from adapt.evaluation.findings import findings
 from adapt.evaluation.language import language_name
-from adapt.evaluation.summary import assistant_sentence, report_tables, understanding_sentence
+from adapt.evaluation.summary import report_tables
 from adapt.files import Json, file_digest, write_text
 from adapt.recipe import Hub
 from adapt.release.description import RunDescription, load_template, without_folders
@@ -83,7 +84,7 @@ def _render_card(run: RunDescription, inherited: InheritedLicences, start_token:
     text = load_template("card.md", finalize=_escape_markdown).render(
         run=run,
         title=hub.repo.rpartition("/")[2] if hub.repo else run.recipe.name,
-        findings=[assistant_sentence(run.report), understanding_sentence(run.report)],
+        findings=findings(run.report),
         licence=licence,
         inherited=inherited,
         usage=_code_block(_usage(run, start_token), "python"),
@@ -106,7 +107,9 @@ def _metadata(run: RunDescription, licence: Licence) -> str:
     from huggingface_hub import ModelCardData
 
     data = run.recipe.data
-    sources = (*data.target, *data.parallel, *data.dictionary, *data.replay, *data.chat)
+    sources = [*data.target, *data.parallel, *data.dictionary, *data.replay]
+    if run.is_trained_on("chat"):
+        sources += data.chat
     datasets = {without_folders(source.dataset) for source in sources if source.dataset}
     return ModelCardData(
         language=_language_tags(run.recipe.language),

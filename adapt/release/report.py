@@ -8,7 +8,6 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,18 +17,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from adapt import tokenizer
-from adapt.evaluation.language import language_name
-from adapt.evaluation.summary import (
-    as_told,
-    assistant_sentence,
-    characters_per_token,
-    report_tables,
-    task_change,
-    text_change,
-    understanding_title,
-)
+from adapt.evaluation.findings import findings
+from adapt.evaluation.summary import report_tables
 from adapt.files import Json
 from adapt.release.description import RunDescription, load_template
+from adapt.release.headlines import headlines
 from adapt.tokenizer import growth_curve, readable_pieces
 
 # A judgement: several words, yet only a few lines where a base spends a token on every byte.
@@ -80,10 +72,13 @@ def render_page(
     sentence = _sample_sentence(held_out)
     pieces = {side: readable_pieces(tokenizer.load(folder), sentence) for side, folder in tokenizers.items()}
     curve = growth_curve(tokenizers["result"], run.report["tokenizer"], held_out)
+    if metrics:
+        delivered = run.delivered_steps()
+        metrics = [line for line in metrics if any(line["step"] in steps for steps in delivered)]
     return load_template("report.html", autoescape=True).render(
         run=run,
-        headlines=_headlines(replace(run, report=as_told(run.report))),
-        finding=assistant_sentence(run.report),
+        headlines=headlines(run),
+        findings=findings(run.report),
         warnings=run.report["warnings"],
         sentences=pieces,
         growth_chart=growth_chart(curve) if len(curve) > 1 else None,
@@ -103,124 +98,6 @@ def _sample_sentence(texts: Sequence[str]) -> str:
     whole_words = start.rpartition(" ")[0]
     # In a script with few spaces, ending at one would lose most of the sentence.
     return whole_words if len(whole_words) > len(start) / 2 else start
-
-
-@dataclass(frozen=True)
-class _Headline:
-    """A box at the top of the page: one metric, of the base and of the result."""
-
-    title: str
-    before: str | None
-    after: str
-    remark: str
-    verdict: str = ""
-    """`better` and `worse` give the remark its colour."""
-
-
-@dataclass(frozen=True)
-class _RatioMetric:
-    """A metric whose change is told as a ratio, such as "3.1× fewer"."""
-
-    key: str
-    format: str
-    rise: str
-    fall: str
-    better: str
-    """Whichever of `rise` and `fall` is the good news."""
-
-
-_TOKENS_PER_WORD = _RatioMetric("tokens_per_word", ".2f", rise="more", fall="fewer", better="fewer")
-_SPEED = _RatioMetric("characters_per_token", ".1f", rise="faster", fall="slower", better="faster")
-
-
-def _headlines(run: RunDescription) -> list[_Headline]:
-    sets = run.report["sets"]
-    codes = run.recipe.language
-    languages = {language_name(code): sets[name] for code in codes if (name := f"target/{code}") in sets}
-    if len(languages) < len(codes):
-        languages = {run.languages if len(codes) == 1 else "target text": sets["target"]}
-    headlines = [*_assistant_headlines(run.report), *_understanding_headlines(run.report)]
-    for language, sides in languages.items():
-        headlines.append(_ratio_headline(f"Tokens per word of {language}", sides, _TOKENS_PER_WORD))
-    if not run.is_model:
-        return headlines + _tokenizer_headlines(sets["target"])
-    for language, sides in languages.items():
-        headlines.append(_bits_per_byte_headline(f"Bits per byte of {language}", sides))
-    if "replay" in sets:
-        headlines.append(_bits_per_byte_headline("Bits per byte of replay text", sets["replay"]))
-    speeds = {
-        side: {_SPEED.key: characters_per_token(metrics)}
-        for side, metrics in run.report.get("generation", {}).items()
-        if metrics["characters_per_second"]
-    }
-    if "result" in speeds:
-        headlines.append(_ratio_headline("Characters written per token", speeds, _SPEED))
-    return headlines
-
-
-def _assistant_headlines(report: Json) -> Iterator[_Headline]:
-    scores = report.get("assistant", {}).get("scores", {})
-    for name, title in (("usable", "Usable replies"), ("instructions", "English instructions followed")):
-        if sides := scores.get(name):
-            values = {side: f"{metrics['score']:.0%}" for side, metrics in sides.items()}
-            verdict = sides["result"].get("change", {}).get("verdict", "")
-            remark = "; ".join(filter(None, [verdict, f"of {sides['result']['examples']:,}"]))
-            yield _Headline(title, values.get("source"), values["result"], remark, verdict)
-
-
-def _understanding_headlines(report: Json) -> Iterator[_Headline]:
-    """The choice of translations in both directions, and the first task that has an accuracy."""
-    for name, sides in report.get("understanding", {}).items():
-        if sides["result"]["metric"] == "accuracy":
-            yield _accuracy_headline(f"Right at {understanding_title(report, name)}", sides)
-    for name, sides in report.get("tasks", {}).items():
-        if sides["result"]["metric"] == "accuracy":
-            yield _accuracy_headline(f"Right on the task {name}", sides)
-            break
-
-
-def _accuracy_headline(title: str, sides: Json) -> _Headline:
-    values = {side: f"{metrics['score']:.0%}" for side, metrics in sides.items()}
-    result = sides["result"]
-    _, verdict = task_change(result)
-    remark = "; ".join(filter(None, [verdict, f"chance is {result['chance']:.0%}"]))
-    return _Headline(title, values.get("base"), values["result"], remark, verdict)
-
-
-def _ratio_headline(title: str, sides: Json, metric: _RatioMetric) -> _Headline:
-    """`sides` holds the metrics of `result` and, if there is one, of `base`."""
-    before = sides.get("base", {}).get(metric.key)
-    after = sides["result"][metric.key]
-    if not before:
-        return _Headline(title, None, format(after, metric.format), f"{metric.better} is better")
-    ratio = max(before, after) / min(before, after)
-    if round(ratio, 1) == 1:
-        remark, verdict = "about the same", ""
-    else:
-        direction = metric.rise if after > before else metric.fall
-        remark = f"{ratio:.1f}× {direction}"
-        verdict = "better" if direction == metric.better else "worse"
-    return _Headline(title, format(before, metric.format), format(after, metric.format), remark, verdict)
-
-
-def _bits_per_byte_headline(title: str, sides: Json) -> _Headline:
-    values = {side: f"{metrics['bits_per_byte']:.3f}" for side, metrics in sides.items()}
-    change, verdict = text_change(sides, "result")
-    remark = "lower is better"
-    if change:
-        percentage = change.partition(" ")[0]  # The confidence interval after it is left to the table.
-        remark = f"{percentage}, {verdict.replace('too few', 'too little text')}"
-    return _Headline(title, values.get("base"), values["result"], remark, verdict)
-
-
-def _tokenizer_headlines(sides: Json) -> list[_Headline]:
-    sizes = {side: f"{metrics['vocab_size']:,}" for side, metrics in sides.items()}
-    result = sides["result"]
-    exact = f"{result['round_trips']['exact']:,} of {result['texts']:,}"
-    return [
-        _Headline("Vocabulary", sizes.get("base"), sizes["result"], "entries"),
-        _Headline("Exact round trips", None, exact, "held-out texts come back unchanged"),
-    ]
 
 
 def growth_chart(curve: Sequence[tuple[int, float]]) -> str:

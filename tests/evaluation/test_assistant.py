@@ -55,7 +55,7 @@ def test_replies_are_judged_by_language_stopping_and_looping(compared):
     scores = {name: [each["score"] for each in sides.values()] for name, sides in compared["scores"].items()}
     assert scores == {
         "usable": [0, 0],
-        "in_language": [0, 1],
+        "in_language": [0, 0],
         "stops": [1, 0],
         "loops": [0, 1],
         "instructions": [2 / 32, 0],
@@ -74,7 +74,7 @@ def test_nothing_is_called_better_in_an_assistant_that_cannot_answer(compared, c
     report["assistant"]["scores"]["usable"]["result"]["score"] = usable
     print_report(report)
     output, cannot = capsys.readouterr().out, usable < 0.5
-    assert output.lstrip().startswith("As an assistant, it cannot yet answer in Kannada") == cannot
+    assert ("a gain, but it cannot answer" in output) == cannot
     assert ("better" not in output.replace("is better", "")) == cannot
     assert any("40% of the replies" in warning for warning in report_warnings(report)) == cannot
     assert flat_metrics(report)["assistant/stops/source"] == 1
@@ -122,8 +122,37 @@ def test_a_language_in_latin_letters_is_told_from_english():
     assert not any(map(check.accepts, ["I have no idea what la casa is.", "ಮಳೆ", "", "42"]))
 
 
+SWAHILI = [
+    "Watoto wanacheza mpira uwanjani kila siku baada ya masomo.",
+    "Mama yangu anapika chakula cha jioni na baba anasoma kitabu.",
+    "Mvua kubwa ilinyesha jana usiku na wakulima wamefurahi sana.",
+    "Wanafunzi wanasoma vitabu vyao shuleni pamoja na mwalimu wao.",
+    "Tulikwenda sokoni kununua matunda na mboga kwa ajili ya familia.",
+    "Wakulima wanapanda mahindi na maharage katika mashamba yao.",
+    "Mwalimu anafundisha watoto kusoma na kuandika kila asubuhi.",
+    "Watu wengi wanaishi mjini na wanafanya kazi katika maduka makubwa.",
+] * 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_swahili"),
+    [
+        ("Mwalimu wao anapanda matunda shuleni kila jioni.", True),
+        ("Los niños juegan en la calle cada tarde.", False),
+        ("Lapset leikkivät pihalla joka päivä.", False),
+        ("Zorblat quenti vraxo plimdor eshkutel.", False),
+        ("Quantum computers process information rapidly.", False),
+        ("Watoto wanacheza wapi? Watoto wanacheza.", False),
+    ],
+)
+def test_a_reply_in_a_shared_script_must_be_spelt_as_the_language_is(reply, is_swahili):
+    check = LanguageCheck.of(SWAHILI)
+    assert check.accepts(reply)
+    assert check.answers("Watoto wanacheza wapi?", reply) == is_swahili
+
+
 def test_with_several_languages_a_reply_must_be_in_its_question_s_script():
-    check = LanguageCheck.of(["ಮಳೆ ಬಂತು", "आज बारिश हुई"])
+    check = LanguageCheck.of(["ಹೌದು ಮಳೆ ಬಂತು", "हाँ आज बारिश हुई"])
     assert check.answers("ಮಳೆ?", "ಹೌದು.") and not check.answers("ಮಳೆ?", "हाँ।")
 
 

@@ -94,17 +94,19 @@ def test_held_out_pairs_measure_understanding_which_leads_the_summary_page_and_c
     assert flat_metrics(report)["understanding/choose_pivot/result_high"] == result["interval"][1]
     warnings = " ".join(report["warnings"])
     assert "not clearly above chance at choosing the English for Kannada" in warnings
+    assert "not clearly above chance at translating Kannada into English" in warnings
     assert "not measured" not in warnings
 
     assert evaluated.run() == 0
     output = capsys.readouterr().out
-    assert output.lstrip().startswith("Understanding") and "translating English into Kannada (chrF)" in output
+    assert output.lstrip().startswith("Main findings\n- ")
+    assert output.index("translating English into Kannada (chrF)") < output.index("choosing the English")
     page = (evaluated.output / "report.html").read_text()
-    headline = page.partition('id="headline"')[2].partition("</div>")[0]
-    assert f"<b>{result['score']:.0%}</b>" in headline and "chance is 25%" in headline
+    finding = "At translating Kannada into English, it is at or below chance, on only 8 held-out sentences"
+    assert finding in output and finding in page.partition('id="headline"')[0]
     assert "CC0, &lt;us&gt;" in page
     card = (evaluated.output / "model" / "README.md").read_text()
-    assert f"its base {base['score']:.0%}, and a guess 25%." in card.partition("## Use")[0]
+    assert finding in card.partition("## Use")[0]
     pairs = report["corpus"]["parallel"]
     assert f"| sentences.tsv | sentence pairs | {pairs['read']} | {pairs['train']} |" in card
     assert r"- sentences.tsv: CC0, \<us\>" in card

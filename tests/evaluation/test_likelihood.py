@@ -78,8 +78,13 @@ def test_a_document_longer_than_the_context_is_scored_once_and_resampled_by_pass
 
 
 def test_among_many_documents_a_long_one_stays_whole(toy):
-    documents = ["ಮಳೆ" * 700, *["ಮಳೆ"] * 19]
-    assert [size for _, size in bits_and_bytes(toy(), documents, 128, "")] == [6300, *[9] * 19]
+    documents = ["ಮಳೆ" * 700, *["ಮಳೆ"] * 29]
+    assert [size for _, size in bits_and_bytes(toy(), documents, 128, "")] == [6300, *[9] * 29]
+
+
+def test_a_few_long_documents_give_enough_passages_for_a_headline(toy):
+    documents = ["rain " * 430] * 28
+    assert len(bits_and_bytes(toy(), documents, 128, "")) >= 30
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, *UNUSUAL])

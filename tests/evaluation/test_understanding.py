@@ -61,9 +61,9 @@ def test_solved_examples_come_from_the_training_pairs():
 @pytest.mark.parametrize(
     ("held_out", "count", "examples"),
     [
-        (numbered(500), None, [64, 32, 8, 8]),
-        (numbered(500, words=40), None, [32, 32, 8, 8]),
-        (numbered(500), 200, [200, 100, 25, 25]),
+        (numbered(500), None, [64, 32, 32, 32]),
+        (numbered(500, words=40), None, [32, 32, 32, 32]),
+        (numbered(500), 400, [400, 200, 50, 50]),
         (numbered(7), None, [4, 4, 7, 7]),
         (numbered(3), None, []),
         (numbered(500), 0, []),

@@ -54,7 +54,7 @@ def test_the_page_and_the_dashboard_hold_the_whole_run(full_run, tmp_path):
     assert found.keys() >= {"headline", "tokens", "training", "results", "samples", "corpus", "method"}
     target = report["sets"]["target"]
     assert f"{target['base']['tokens_per_word']:.2f} →" in found["headline"]
-    assert f"<b>{target['result']['bits_per_byte']:.3f}</b>" in found["headline"]
+    assert f"{target['result']['bits_per_byte']:.3f}" in found["results"]
     assert "repeats another document" in found["corpus"] and "(accuracy)" in found["results"]
     assert "&lt;b&gt;" in found["samples"]
     assert found["warnings"].count("<li>") == len(report["warnings"]) > 0
@@ -101,7 +101,7 @@ def test_a_model_from_scratch_has_a_page_and_a_card(project):
 def test_the_headline_says_which_way_tokens_per_word_went(finished, before, after, remark):
     report = finished.report()
     report["sets"]["target"]["base"]["tokens_per_word"] = before
-    report["sets"]["target"]["result"]["tokens_per_word"] = after
+    report["sets"]["target"]["result"] |= {"tokens_per_word": after, "words": 30}
     run = RunDescription(load_recipe(finished.output / "recipe.yaml"), report)
     page = render_page(run, {"result": finished.output / "tokenizer"}, ["ಕನ್ನಡ"], [])
     assert remark in page.partition("Tokens per word of Kannada")[2].partition("</div>")[0]
@@ -109,6 +109,8 @@ def test_the_headline_says_which_way_tokens_per_word_went(finished, before, afte
 
 def test_the_headlines_speed_does_not_follow_the_clock(finished):
     report = finished.report()
+    for metrics in report["generation"].values():
+        metrics |= {"continuations": 30, "in_script": 1}
     report["generation"]["base"] |= {"characters_per_second": 40, "tokens_per_second": 100}
     report["generation"]["result"] |= {"characters_per_second": 20, "tokens_per_second": 10}  # A busy moment.
     run = RunDescription(load_recipe(finished.output / "recipe.yaml"), report)
