@@ -60,6 +60,13 @@ def test_answers_are_read_in_each_usual_layout(load, cell):
     assert load([ROWS[0] | {"answers": cell}]).examples[0].right_answers == ("7", "seven")
 
 
+def test_a_few_blank_rows_are_left_out_and_many_are_refused(load):
+    blank = ROWS[0] | {"question": ""}
+    assert load([*ROWS, blank]) == load([ROWS[0] | {"answers": [{"text": ""}]}, *ROWS]) == load()
+    with pytest.raises(AdaptError, match="line 33: `question` is empty"):
+        load([*ROWS, blank, blank])
+
+
 def test_the_control_asks_the_same_questions_with_no_passage(load):
     task = load(shots=2, examples=5)
     control = task.without_passage
