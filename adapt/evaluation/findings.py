@@ -65,7 +65,8 @@ def findings(report: Json) -> list[Finding]:
         if each.examples >= HEADLINE_EXAMPLES:
             found.append(Finding(f"{each.claim}. On {each.count}, {each.figures}", each.is_bad))
         elif each.is_bad:
-            found.append(Finding(f"{each.claim}, on only {each.count}: too few to be sure.", is_bad=True))
+            text = f"{each.claim}. That rests on only {each.count}, too few to be sure."
+            found.append(Finding(text, is_bad=True))
         else:
             too_few.append(f"{each.topic} ({each.count})")
     found += (Finding(text, is_bad=True) for text in _unchecked(report))

@@ -121,7 +121,7 @@ def _chart(
         length, *interval = (round(100 * max(0, end) / scale, 1) for end in ends[model])
         verdict = (metrics.get("change") or {}).get("verdict", "")
         if ignores_passage(metrics):
-            verdict = "no better than with no passage"
+            verdict = "not clearly better than with no passage"
         bars.append(_Bar(model, format(metrics["score"], style), verdict, length, interval))
     yield _Chart(title, f"{remark}; on {examples:,} {unit}", bars)
 

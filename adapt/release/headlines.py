@@ -67,9 +67,9 @@ def _task_headlines(report: Json) -> Iterator[Headline]:
         values = {side: format_score(metric, metrics["score"]) for side, metrics in sides.items()}
         chance = format_score(metric, chance_level(result))
         if not result["above_chance"]:
-            remark, verdict = f"not above chance, which is {chance}", WORSE
+            remark, verdict = f"not clearly above chance ({chance})", WORSE
         elif ignores_passage(result):
-            remark, verdict = "no better than with no passage", WORSE
+            remark, verdict = "not clearly better than with no passage", WORSE
         else:
             remark = "; ".join(filter(None, [verdict, f"chance is {chance}"]))
         yield Headline(

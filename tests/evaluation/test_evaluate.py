@@ -102,7 +102,7 @@ def test_held_out_pairs_measure_understanding_which_leads_the_summary_page_and_c
     assert output.lstrip().startswith("Main findings\n- ")
     assert output.index("translating English into Kannada (chrF)") < output.index("choosing the English")
     page = (evaluated.output / "report.html").read_text()
-    finding = "At translating Kannada into English, it is at or below chance, on only 8 held-out sentences"
+    finding = "At translating Kannada into English, it is at or below chance. That rests on only 8 held-out"
     assert finding in output and finding in page.partition('id="headline"')[0]
     assert "CC0, &lt;us&gt;" in page
     card = (evaluated.output / "model" / "README.md").read_text()

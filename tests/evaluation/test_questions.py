@@ -63,6 +63,8 @@ def test_answers_are_read_in_each_usual_layout(load, cell):
 def test_a_few_blank_rows_are_left_out_and_many_are_refused(load):
     blank = ROWS[0] | {"question": ""}
     assert load([*ROWS, blank]) == load([ROWS[0] | {"answers": [{"text": ""}]}, *ROWS]) == load()
+    cells = {row.cells for row in load([blank, *ROWS], examples=3).rows}
+    assert cells == {(row["context"], row["question"]) for row in ROWS}
     with pytest.raises(AdaptError, match="line 33: `question` is empty"):
         load([*ROWS, blank, blank])
 

@@ -61,7 +61,7 @@ def test_an_old_report_gets_a_page_and_a_card_that_lead_with_its_bad_news(finish
         run, {"result": finished.output / "tokenizer"}, ["ಕನ್ನಡ"], finished.metrics()
     )
     for top in (page.partition('id="headline"')[0], card_of(run).partition("## Use")[0]):
-        assert "Kannada into English, it is at or below chance, on only 8 held-out sentences" in top
+        assert "Kannada into English, it is at or below chance. That rests on only 8 held-out" in top
         assert "Its replies were not checked for being right" in top
     counts = re.findall(r'<p class="note">on ([\d,]+) ', page)
     assert len(counts) == page.count('class="metric"') > 0
@@ -118,7 +118,7 @@ def test_questions_are_told_beside_their_control(report, describe, gain, chat):
     (headline,) = (each for each in headlines(describe()) if "kinds" in each.title)
     is_unread = gain != "better"
     assert finding.is_bad == ("with the passage than with none" in finding.text) == is_unread
-    assert (headline.remark == "no better than with no passage") == is_unread
+    assert (headline.remark == "not clearly better than with no passage") == is_unread
     assert any("passage does not clearly help" in each for each in report_warnings(report)) == is_unread
     assert any("not checked for being right" in text for text in texts(report)) != chat
 
