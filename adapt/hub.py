@@ -15,6 +15,7 @@ from adapt.recipe.values import locate
 
 if TYPE_CHECKING:
     from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.hf_api import RepoFile
 
 _TOKENIZER_FILES = (
     "config.json",
@@ -136,15 +137,25 @@ def despite_outage(consequence: str) -> Iterator[None]:
         log.warning("%s %s", consequence, error)
 
 
-def open_repository(name: str) -> tuple[str, bool]:
-    """Make sure of a repository that can be written to. Returns its id, and whether it is private."""
+def open_repository(name: str) -> tuple[str, bool, str]:
+    """Make sure of a repository that can be written to. Returns its id, if it is private, and its commit."""
     from huggingface_hub import HfApi
 
     api, what = HfApi(), f"writing to {name}"
     # Nothing but creating a repository proves the right to create it.
     repo = retried(what, partial(api.create_repo, name, private=True, exist_ok=True)).repo_id
     retried(what, partial(api.auth_check, repo, write=True))
-    return repo, bool(retried(what, partial(api.model_info, repo)).private)
+    info = retried(what, partial(api.model_info, repo))
+    return repo, bool(info.private), str(info.sha)
+
+
+def repository_files(repo: str, commit: str) -> dict[str, "RepoFile"]:
+    """A model repository's files at that commit, by their paths."""
+    from huggingface_hub.hf_api import HfApi, RepoFile
+
+    tree = partial(HfApi().list_repo_tree, repo, revision=commit, recursive=True)
+    entries = retried(f"the files of {repo}", lambda: list(tree()))
+    return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
 
 
 class PinnedHub:

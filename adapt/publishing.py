@@ -1,5 +1,6 @@
 """How a result leaves its run folder: the release step, `adapt push` and `adapt export`."""
 
+import shlex
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from adapt.recipe import UNDETERMINED, Recipe, load_recipe
 from adapt.release.description import RunDescription
 from adapt.release.licence import flag_conflicts, inherited_licences
 from adapt.release.model_card import write_card
+from adapt.release.regressions import regressions
 from adapt.release.upload import published_files, upload
 from adapt.run_folder import Run, RunFolder, TrainingRecord, require_whole, step_record
 from adapt.training.checkpoints import best_checkpoint, list_checkpoints, steps_done
@@ -33,7 +35,20 @@ def release(run: Run) -> None:
     _write_card(run)
     log.info("The result is in %s", run.result)
     if run.recipe.hub.repo:
+        _refuse_worse_result(run)
         log.info("Published at %s", upload(run.result, run.recipe.hub))
+
+
+def _refuse_worse_result(run: Run) -> None:
+    found = regressions(run.recipe, read_json(run.folder.report))
+    if not found:
+        return
+    figures = "".join(f"  {regression}\n" for regression in found)
+    command = shlex.join(["adapt", "push", str(run.folder.root), f"hub.repo={run.recipe.hub.repo}"])
+    raise AdaptError(
+        f"The result is worse than its base, so it was not uploaded to {run.recipe.hub.repo}:\n{figures}"
+        f"{run.folder.page} says what would help. To upload the result as it is, run `{command}`."
+    )
 
 
 def warn_of_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None) -> None:
@@ -51,11 +66,13 @@ def _write_card(run: Run) -> None:
     instruct = run.hub.fetch_notices(run.recipe.instruct) if run.record else None
     warn_of_conflicts(run.recipe, run.base, instruct)
     inherited = inherited_licences(run.recipe, run.base, instruct)
+    if inherited.instruct and not instruct:
+        inherited = inherited.with_earlier_card(run.result)
     write_card(run.result, RunDescription(run.recipe, read_json(run.folder.report)), inherited)
 
 
 def push(root: Path, overrides: Sequence[str], *, dry_run: bool) -> None:
-    """The release step again, from the run folder alone."""
+    """The release step again, from the run folder alone. It uploads a worse result too, and its card."""
     folder = RunFolder(root)
     if not (folder.manifest.is_file() and folder.recipe.is_file()):
         raise AdaptError(
@@ -63,10 +80,12 @@ def push(root: Path, overrides: Sequence[str], *, dry_run: bool) -> None:
         )
     with prepared_once(folder, partial(_finished_run, folder, overrides)) as run:
         _write_card(run)
+        for regression in regressions(run.recipe, read_json(folder.report)):
+            log.warning("The result is worse than its base (%s).", regression)
         if dry_run:
             _print_upload(run)
         else:
-            print(upload(run.result, run.recipe.hub))
+            print(upload(run.result, run.recipe.hub, replaces_card=True))
 
 
 def _finished_run(folder: RunFolder, overrides: Sequence[str]) -> Run:

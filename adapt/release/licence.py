@@ -1,14 +1,15 @@
-"""What the licences of the base and of the instruct model ask of a result that is made from them.
+"""What the licences of the base, the instruct model and the data ask of a result that is made from them.
 
 This is the table under "Licences" in `docs/publishing.md`. A permissive licence lets the result take
 another. Any other must be kept, and Llama's and Gemma's also prescribe some words. Whatever the licence,
-the models' licence and notice files go with the result.
+the models' licence and notice files go with the result. Training data under restrictive terms takes a
+permissive licence's place, unless the recipe names one, and is always mentioned.
 """
 
 import re
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
@@ -45,6 +46,20 @@ _TERMS = {
     "gemma": Terms(_GOOGLE),
 }
 _LLAMA_TITLE = re.compile(r"llama (\d(?:\.\d)?) community license agreement", re.IGNORECASE)
+# A source's `license` is free text. These match it in lower case, with a space for all punctuation.
+_RESTRICTIONS = {
+    "non-commercial": re.compile(
+        r"\b(cc|by|ccby)( sa| nd)? ?nc(sa|nd)?(\b|\d)|^nc\b"
+        r"|\b(non|no|not for) ?commercial|\bcommercial use (is )?(not|prohibited|forbidden)"
+        r"|\b(research|academic|educational|personal)( use| purposes?)? only|\bonly for (research|academic)"
+    ),
+    "copyleft": re.compile(
+        r"\b(cc|by|ccby)( ?nc)? ?sa(\b|\d)|share ?alike|copyleft|\b([al]?gpl|g?fdl|odbl|mpl|eupl)(\b|v?\d)"
+        r"|\bgnu\b|(general|mozilla) public licen|open database licen|cdla sharing"
+    ),
+    "no-derivatives": re.compile(r"\b(cc|by|ccby)( ?nc)? ?nd(\b|\d)|\bno ?deriv"),
+}
+_DATA_NOTICE = "It was trained on data whose terms may also bind you"
 
 
 @dataclass(frozen=True)
@@ -69,27 +84,44 @@ class Licence:
         return self.id is not None and self.id not in _PERMISSIVE
 
 
+# Whether weights are a derivative of their data is unsettled, so no licence is chosen for the user.
+_RESTRICTED_BY_DATA = Licence("other", {"license_name": "the-terms-of-its-data"})
+
+
 @dataclass(frozen=True)
 class InheritedLicences:
     """The licences of the models that a result holds something of."""
 
     base: Licence = field(default_factory=Licence)
     instruct: Licence | None = None
+    data: tuple[str, ...] = ()
+    """The `license` of each source that was trained on, if it is restrictive."""
+    earlier: Licence = field(default_factory=Licence)
+    """What the result's card named so far. It stands in for an instruct model that cannot be read."""
 
     def of_result(self, wanted: str | None) -> Licence:
-        """The first licence that must be kept, or else `wanted`, which is `hub.license`, or the base's."""
-        for licence in self._by_holder.values():
+        """The first licence that must be kept, or else `hub.license`, the data's terms, or the base's."""
+        for licence in (*self._by_holder.values(), self.earlier):
             if licence.must_be_kept:
                 return licence
-        return self.base if wanted is None else Licence(wanted)
+        if wanted:
+            return Licence(wanted)
+        return _RESTRICTED_BY_DATA if self.data else self.base
+
+    def with_earlier_card(self, result: Path) -> "InheritedLicences":
+        """For an instruct model that cannot be read: keep what the result's card has named so far."""
+        earlier = read_licence(result)
+        return self if earlier.name == _RESTRICTED_BY_DATA.name else replace(self, earlier=earlier)
 
     @property
     def attributions(self) -> list[str]:
-        return _distinct(licence.terms.attribution for licence in self._by_holder.values())
+        return _distinct(licence.terms.attribution for licence in (*self._by_holder.values(), self.earlier))
 
     @property
     def notices(self) -> list[str]:
-        return _distinct(licence.terms.notice for licence in self._by_holder.values())
+        of_models = [licence.terms.notice for licence in (*self._by_holder.values(), self.earlier)]
+        of_data = [f"{_DATA_NOTICE} ({', '.join(restrictions(words))}): {words}" for words in self.data]
+        return _distinct([*of_models, *of_data])
 
     @property
     def files(self) -> dict[str, Path]:
@@ -143,6 +175,16 @@ class InheritedLicences:
                 )
         return _distinct(found)
 
+    def data_conflicts(self, wanted: str | None) -> list[str]:
+        """What the data's terms hold against the `wanted` licence."""
+        if self.of_result(wanted).id not in _PERMISSIVE:
+            return []
+        return [
+            f"`hub.license` is {wanted}, but a source is {' and '.join(restrictions(words))} ({words}). "
+            "The card says so. Check that you may use that licence, or remove `hub.license`."
+            for words in self.data
+        ]
+
     @property
     def _by_holder(self) -> dict[str, Licence]:
         """Each licence, under the words by which a warning names its model."""
@@ -155,19 +197,39 @@ def inherited_licences(recipe: Recipe, base: Path | None, instruct: Path | None)
     """Read the licences in the models' folders. A model whose folder is None declares nothing."""
     of_base = read_licence(base) if base and derives_from_base(recipe) else Licence()
     if not (recipe.instruct and recipe.trains):  # A tokenizer alone takes nothing from the instruct model.
-        return InheritedLicences(of_base)
-    return InheritedLicences(of_base, read_licence(instruct) if instruct else Licence())
+        return InheritedLicences(of_base, data=_restrictive_terms(recipe))
+    of_instruct = read_licence(instruct) if instruct else Licence()
+    return InheritedLicences(of_base, of_instruct, _restrictive_terms(recipe))
+
+
+def restrictions(words: str) -> list[str]:
+    """What a licence, given in a user's words, restricts."""
+    plain = re.sub(r"[\W_]+", " ", words).casefold().strip()
+    return [name for name, pattern in _RESTRICTIONS.items() if pattern.search(plain)]
+
+
+def _restrictive_terms(recipe: Recipe) -> tuple[str, ...]:
+    data = recipe.data
+    sources = [*data.target, *data.parallel]
+    if recipe.trains:  # A tokenizer learns from the target text alone.
+        sources += [*data.dictionary, *data.replay, *data.chat]
+    declared = _distinct(" ".join(source.license.split()) for source in sources if source.license)
+    return tuple(filter(restrictions, declared))
 
 
 def flag_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None = None) -> None:
     """Warn of what these models' licences hold against publishing at `hub.repo`."""
-    if not (base and derives_from_base(recipe) and recipe.hub.repo):
+    if not recipe.hub.repo:
         return
-    if instruct:
-        inherited = inherited_licences(recipe, base, instruct)
-    else:  # Without the instruct model's folder, it would be wrong to warn that it declares nothing.
-        inherited = InheritedLicences(read_licence(base))
-    for conflict in inherited.conflicts(recipe.hub.repo.rpartition("/")[2], recipe.hub.license):
+    inherited = inherited_licences(recipe, base, instruct)
+    if (
+        not instruct
+    ):  # Without the instruct model's folder, it would be wrong to warn that it declares nothing.
+        inherited = replace(inherited, instruct=None)
+    conflicts = inherited.data_conflicts(recipe.hub.license)
+    if base and derives_from_base(recipe):
+        conflicts += inherited.conflicts(recipe.hub.repo.rpartition("/")[2], recipe.hub.license)
+    for conflict in conflicts:
         log.warning("%s", conflict)
 
 

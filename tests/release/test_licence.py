@@ -1,8 +1,12 @@
 """The table under "Licences" in the manual, case by case."""
 
-import pytest
+import shutil
 
-from adapt.release.licence import InheritedLicences, read_licence
+import pytest
+from huggingface_hub import ModelCard
+
+from adapt.release.licence import InheritedLicences, read_licence, restrictions
+from tests.projects import adapt
 
 LLAMA_TITLE = "LLAMA 3.2 COMMUNITY LICENSE AGREEMENT\n"
 
@@ -109,3 +113,44 @@ def test_no_licence_file_overwrites_another_or_the_user_s(tmp_path):
         "LICENCE-instruct-instruct": "third",
         "USE_POLICY.md": "Be kind, and credit the speakers.",
     }
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("CC BY-NC 4.0, Ramesh et al.", ["non-commercial"]),
+        ("cc_by_nc_sa_3.0", ["non-commercial", "copyleft"]),
+        ("https://creativecommons.org/licenses/by-nc-nd/4.0/", ["non-commercial", "no-derivatives"]),
+        ("Attribution-NonCommercial-ShareAlike", ["non-commercial", "copyleft"]),
+        ("For research purposes only", ["non-commercial"]),
+        *((words, ["copyleft"]) for words in ("CC BY\u2013SA 4.0", "GPLv3", "AGPL-3.0", "ODbL", "GFDL")),
+        *((words, []) for words in ("CC BY 4.0, by NCERT", "CC BY 4.0, by Sanjay, SA", "MIT, for example")),
+    ],
+)
+def test_restrictions_are_known_in_a_user_s_words(words, found):
+    assert restrictions(words) == found
+
+
+def test_restricted_data_takes_the_place_of_a_permissive_licence(project, tiny_base, tmp_path, capsys):
+    base = shutil.copytree(tiny_base, tmp_path / "base")
+    licence_in(base, "apache-2.0")
+    source = f"data.target=[{{path: {tmp_path / 'kannada.txt'}, license: CC BY-NC 4.0}}]"
+    assert project.run("training.stages=[]", f"model.base={base}", source) == 0
+    folder, said = project.output / "tokenizer", "may also bind you (non-commercial): CC BY-NC 4.0"
+    card = ModelCard.load(folder / "README.md")
+    assert card.data.license == "other" and said in card.text and said in (folder / "NOTICE").read_text()
+
+    assert adapt("push", project.output, "--dry-run", "hub.repo=me/tiny", "hub.license=apache-2.0") == 0
+    card = ModelCard.load(folder / "README.md")
+    assert card.data.license == "apache-2.0" and said in card.text
+    assert "but a source is non-commercial" in capsys.readouterr().err
+
+
+def test_a_licence_that_must_be_kept_outlasts_the_data_s_terms_and_a_lost_model(tmp_path):
+    gemma = InheritedLicences(licence_in(tmp_path / "gemma", "gemma"), data=("GPL",))
+    assert gemma.of_result(None).id == "gemma" and "(copyleft): GPL" in gemma.notices[-1]
+
+    licence_in(tmp_path / "result", "llama3.2")
+    inherited = InheritedLicences(licence_in(tmp_path / "base", "mit"), licence_in(tmp_path / "gone"))
+    inherited = inherited.with_earlier_card(tmp_path / "result")
+    assert inherited.of_result(None).id == "llama3.2" and inherited.attributions == ["Built with Llama"]

@@ -54,7 +54,7 @@ def test_a_target_without_write_access_is_refused_first(publish, hub, project):
 def test_a_failed_upload_loses_nothing_and_publishes_nothing(publish, hub, project):
     repository = hub.add_model("me/tiny", private=True, commit_status=400)
     repository.files["tokenizer.model"] = b"left by an earlier upload"
-    repository.files["paper.pdf"] = b"put there by the owner"
+    repository.record("Upload with adapt")
     settings = ("hub.private=false", "hub.gated=manual")
     assert "Nothing is lost" in publish(*settings, status=2)
     assert repository.private
@@ -62,7 +62,7 @@ def test_a_failed_upload_loses_nothing_and_publishes_nothing(publish, hub, proje
     repository.commit_status = 200
     assert "tokenizer/ is up to date" in publish(*settings)
     assert (repository.private, repository.gated, repository.commits) == (False, "manual", 1)
-    assert set(repository.files) == {"README.md", "paper.pdf", "tokenizer.json", "tokenizer_config.json"}
+    assert set(repository.files) == {"README.md", "tokenizer.json", "tokenizer_config.json"}
     assert (
         repository.files["tokenizer.json"] == (project.output / "tokenizer" / "tokenizer.json").read_bytes()
     )
