@@ -1,28 +1,36 @@
 """A copy of the run in a private repository on the Hub, from which another machine goes on.
 
 The repository is laid out as a run folder. Its `backup.json` says whose training it holds, how far that has
-come, and each file's digest. It changes in the same commit as the files, so the copy is always whole.
+come, each file's digest, and what recent uploads replaced. It changes in the same commit as the files, so
+the copy is always whole.
 """
 
+import _thread
 import itertools
 import json
 import shutil
+import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from adapt.console import log
-from adapt.errors import AdaptError
-from adapt.files import Digests, changed_files, discard, file_digest, folder_digests, promote, read_record
-from adapt.hub import despite_outage, open_repository, patient_bar, retried
+from pydantic import TypeAdapter, ValidationError
+
+from adapt.console import format_size, log
+from adapt.errors import AdaptError, Stopped
+from adapt.files import Digests, changed_files, discard, file_digest, folder_digests, promote
+from adapt.hub import despite_outage, open_repository, patient_bar, repository_files, retried
 from adapt.recipe import Hub
-from adapt.run_folder import RunFolder, TrainingRecord, is_written, link_or_copy
-from adapt.training.checkpoints import checkpoint_path, checkpoints_to_resume, steps_done
+from adapt.run_folder import RunFolder, TrainingRecord, link_or_copy
+from adapt.training.backup_storage import REMEDIES, Storage, Upload, prepared_steps, recent
+from adapt.training.checkpoints import STATE_FILE, checkpoint_path, checkpoints_to_resume, steps_done
+from adapt.training.plan import Plan
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
@@ -30,6 +38,12 @@ if TYPE_CHECKING:
 _INDEX = "backup.json"
 # How often to look for a new checkpoint. The Hub limits the rate of commits.
 _INTERVAL_SECONDS = 120
+# How long uploads may fail before training stops. A judgement: most outages are over by then.
+_PATIENCE_SECONDS = 3600
+
+
+class UploadFailed(AdaptError):
+    """Training has stopped at a checkpoint, and the copy on the Hub cannot be updated."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,19 @@ class _Index:
     run_id: str
     step: int
     files: Digests
+    uploads: tuple[Upload, ...] = ()
+
+    @classmethod
+    def parse(cls, content: bytes) -> "_Index | None":
+        """None unless it is well formed and lists a run that can be resumed."""
+        try:
+            index = TypeAdapter(cls).validate_json(content, strict=True)
+        except ValidationError:
+            return None
+        run, paths = RunFolder(Path()), set(map(Path, index.files))
+        needed = {*_records(run), checkpoint_path(run.checkpoints, index.step) / STATE_FILE}
+        leaves_the_folder = any(path.is_absolute() or ".." in path.parts for path in paths)
+        return index if needed <= paths and not leaves_the_folder else None
 
 
 @contextmanager
@@ -77,7 +104,10 @@ def refuse_copy(hub: Hub, changed_keys: list[str]) -> None:
 
 @contextmanager
 def backed_up(folder: RunFolder, hub: Hub) -> Iterator[None]:
-    """Upload new checkpoints in the background, and the last one as the block ends, however it does."""
+    """Upload new checkpoints in the background, and the last one as the block ends, however it does.
+
+    If uploads keep failing, training is stopped: it would be lost with the machine.
+    """
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     uploader, had_bars = _Uploader(folder, hub), not are_progress_bars_disabled()
@@ -85,13 +115,22 @@ def backed_up(folder: RunFolder, hub: Hub) -> Iterator[None]:
         disable_progress_bars()  # They would run through training's own.
     uploader.start()
     try:
-        yield
-    finally:
-        if had_bars:
-            enable_progress_bars()
-        log.info("Waiting for the upload of the last checkpoint")
-        uploader.ends.set()
-        uploader.join()
+        try:
+            yield
+        finally:
+            uploader.ends.set()
+            if had_bars:
+                enable_progress_bars()
+            log.info("Waiting for the upload of the last checkpoint")
+            uploader.join()
+    except Stopped:
+        if not uploader.error:
+            raise
+        raise UploadFailed(
+            f"Training has stopped after step {steps_done(folder.checkpoints)}, and its copy on the Hub "
+            f"cannot be updated. {uploader.error}\nKeep {folder.root}. The same command resumes, and with "
+            "`hub.checkpoints=false` it does so without the copy."
+        ) from uploader.error
 
 
 def _repository(hub: Hub) -> str:
@@ -108,7 +147,7 @@ def _install(copy: RunFolder, folder: RunFolder) -> None:
     if folder.has_trained:
         folder.set_training_aside()
     _set_steps_aside(folder, copy)
-    for path in (*_records(copy), *_steps(copy), copy.checkpoints):
+    for path in (*_records(copy), *prepared_steps(copy), copy.checkpoints):
         if path.is_dir():
             promote(path, folder.root / path.name)
         else:
@@ -118,7 +157,11 @@ def _install(copy: RunFolder, folder: RunFolder) -> None:
 
 def _set_steps_aside(folder: RunFolder, copy: RunFolder) -> None:
     """Those that the copy does not have alike: they may hold a user's files, or hours of work."""
-    names = {step.name for step in (*_steps(folder), *_steps(copy)) if (folder.root / step.name).exists()}
+    names = {
+        step.name
+        for step in (*prepared_steps(folder), *prepared_steps(copy))
+        if (folder.root / step.name).exists()
+    }
     if not (own := [n for n in names if folder_digests(folder.root / n) != folder_digests(copy.root / n)]):
         return
     numbered = (folder.root / "previous" / f"prepared-{number}" for number in itertools.count(1))
@@ -135,31 +178,54 @@ def _records(folder: RunFolder) -> tuple[Path, ...]:
     return folder.manifest, folder.recipe, folder.training, folder.metrics
 
 
-def _steps(folder: RunFolder) -> list[Path]:
-    """The folders of the steps before training."""
-    return [step for step in vars(folder).values() if is_written(step) and step != folder.model]
-
-
 class _Uploader(threading.Thread):
     def __init__(self, folder: RunFolder, hub: Hub) -> None:
         super().__init__(daemon=True)  # A second Ctrl-C need not wait for it.
         self.folder, self.hub = folder, hub
         self.ends = threading.Event()
         self.uploaded_step = 0
+        self.error: Exception | None = None
+        """Why the latest attempt failed, if it did."""
+        self._failing_since = 0.0
+        self._unsquashed: _Remote | None = None
+        # Training takes signals only in the main thread.
+        self._can_stop_training = threading.current_thread() is threading.main_thread()
         self._digests: dict[tuple[str, int], str] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        return steps_done(self.folder.checkpoints) > self.uploaded_step
 
     def run(self) -> None:
         is_last = False
         while not is_last:
             is_last = self.ends.wait(_INTERVAL_SECONDS)
             try:
-                if steps_done(self.folder.checkpoints) > self.uploaded_step:
-                    self._upload()
-            except Exception as error:  # The client raises many kinds, and none may stop training.
-                outlook = "It is on this machine alone" if is_last else "Training goes on, and will try again"
-                log.warning("The latest checkpoint was not uploaded. %s. %s", outlook, error)
+                if self.is_behind:
+                    self._upload(is_last=is_last)
+                if self._unsquashed:  # Without a squash no room comes back, so its failure counts too.
+                    self._unsquashed.drop_history()
+                self.error = self._unsquashed = None
+            except Exception as error:  # The client raises many kinds.
+                self._note_failure(error, is_last=is_last)
 
-    def _upload(self) -> None:
+    def _note_failure(self, error: Exception, *, is_last: bool) -> None:
+        if not self.error:
+            self._failing_since = time.monotonic()
+        self.error = error
+        if is_last:
+            outlook = " It is on this machine alone." if self.is_behind else ""
+        elif time.monotonic() - self._failing_since >= _PATIENCE_SECONDS and self._can_stop_training:
+            outlook = " This has failed for an hour, so training stops."
+            _thread.interrupt_main(signal.SIGTERM)  # Unlike a real signal, it is harmless after training.
+        else:
+            outlook = " Training goes on, and stops if this fails for an hour."
+        if self.is_behind:
+            log.warning("The latest checkpoint was not uploaded.%s %s", outlook, error)
+        else:
+            log.warning("Old checkpoints could not be removed from the Hub.%s %s", outlook, error)
+
+    def _upload(self, *, is_last: bool) -> None:
         remote = _Remote(self.hub)
         with self._snapshot() as copy:
             record = TrainingRecord.read(copy)
@@ -170,11 +236,27 @@ class _Uploader(threading.Thread):
                 if self.uploaded_step:
                     raise AdaptError(f"Another job writes to {remote.repo}. Give each its own `hub.repo`.")
                 remote.set_aside()
-            if ours != theirs:
+            if missing := remote.missing(ours.files):
+                size = sum((copy.root / name).stat().st_size for name in missing)
+                if not self._is_due(remote, size, ours.step, Plan.of(record.resolved).steps, is_last=is_last):
+                    return
                 remote.upload(copy.root, ours)
-        self.uploaded_step = ours.step
+        self.uploaded_step, self._unsquashed = ours.step, remote
         log.info("Step %d is in %s", ours.step, remote.repo)
-        remote.drop_history()
+
+    def _is_due(self, remote: "_Remote", size: int, step: int, steps: int, *, is_last: bool) -> bool:
+        """Whether to upload so many bytes now. It is an error if they do not fit and cannot wait for room."""
+        storage, uploaded = remote.storage(self.hub.storage), remote.index
+        if uploaded and not is_last and size <= storage.limit - storage.kept_bytes:
+            return storage.is_due(size, (step - uploaded.step) / max(steps - uploaded.step, 1))
+        if size > storage.free_bytes:
+            free = format_size(max(storage.free_bytes, 0))
+            raise AdaptError(
+                f"The upload needs {format_size(size)}, and {remote.repo} has {free} left of `hub.storage`. "
+                "Replaced checkpoints count for 36 hours, and `previous-` branches until you delete them. "
+                f"{REMEDIES}"
+            )
+        return True
 
     @contextmanager
     def _snapshot(self) -> Iterator[RunFolder]:
@@ -184,7 +266,10 @@ class _Uploader(threading.Thread):
         discard(copy.root)
         try:
             steps = checkpoints_to_resume(folder.checkpoints)
-            for path in (*(checkpoint_path(folder.checkpoints, step) for step in steps), *_steps(folder)):
+            for path in (
+                *(checkpoint_path(folder.checkpoints, step) for step in steps),
+                *prepared_steps(folder),
+            ):
                 shutil.copytree(path, copy.root / path.relative_to(folder.root), copy_function=link_or_copy)
             for path in _records(folder):  # After the checkpoints, so that the metrics reach as far.
                 shutil.copy(path, copy.root)
@@ -210,35 +295,53 @@ class _Remote:
         from huggingface_hub import HfApi
 
         self.api = HfApi()
-        self.repo, is_private = open_repository(_repository(hub))
+        self.repo, is_private, self.commit = open_repository(_repository(hub))
         if not is_private:
             raise AdaptError(
                 f"{self.repo} is public, and `hub.checkpoints` would put your text there. Make it private on "
                 "the Hub, or choose another `hub.repo`."
             )
         self.what = f"the checkpoints in {self.repo}"
-        info = retried(self.what, partial(self.api.model_info, self.repo))
-        self.commit, self.names = info.sha, {file.rfilename for file in info.siblings or ()}
+        self.sizes = {name: file.size for name, file in repository_files(self.repo, self.commit).items()}
         self.index = self._read_index()
 
     def _read_index(self) -> _Index | None:
-        if self.names <= {".gitattributes", "README.md"}:
+        if self.sizes.keys() <= {".gitattributes", "README.md"}:
             return None
-        if _INDEX not in self.names:
+        if _INDEX not in self.sizes:
             raise AdaptError(
                 f"{self.repo} holds other files than a run's copy, and `hub.checkpoints` would overwrite "
                 "them. Choose another `hub.repo`."
             )
-        with TemporaryDirectory() as scratch:
-            fetch = partial(self.api.hf_hub_download, revision=self.commit, local_dir=scratch)
-            path = retried(self.what, partial(fetch, self.repo, _INDEX, tqdm_class=patient_bar()))
-            stored = read_record(Path(path), "run_id", "step", "files")
-        if not stored:
+        if not (index := self._index_at(self.commit)):
             raise AdaptError(
                 f"{_INDEX} in {self.repo} is damaged, so the copy cannot be checked. Choose another "
                 "`hub.repo`. To go on from the copy, first `hf download` it into an empty `output`."
             )
-        return _Index(stored["run_id"], stored["step"], stored["files"])
+        return index
+
+    def _index_at(self, commit: str) -> _Index | None:
+        with TemporaryDirectory() as scratch:
+            fetch = partial(self.api.hf_hub_download, revision=commit, local_dir=scratch)
+            path = retried(self.what, partial(fetch, self.repo, _INDEX, tqdm_class=patient_bar()))
+            return _Index.parse(Path(path).read_bytes())
+
+    def storage(self, limit: int) -> Storage:
+        """The copies that were set aside count too, with what their uploads replaced."""
+        kept, uploads = sum(self.sizes.values()), list(self._uploads())
+        for branch in retried(self.what, partial(self.api.list_repo_refs, self.repo)).branches:
+            if branch.name == "main":
+                continue
+            files = repository_files(self.repo, branch.target_commit)
+            kept += sum(file.size for file in files.values())
+            if _INDEX in files and (index := self._index_at(branch.target_commit)):
+                uploads += index.uploads
+        return Storage(limit, kept, uploads, time.time())
+
+    def missing(self, files: Digests) -> list[str]:
+        """Which of these files it lacks, or has in another version."""
+        there = self._files()
+        return [name for name, digest in files.items() if name not in self.sizes or there.get(name) != digest]
 
     def download(self, root: Path) -> RunFolder:
         """An attempt that was cut short leaves its files in `root`, and the next one takes them up."""
@@ -260,10 +363,13 @@ class _Remote:
     def upload(self, root: Path, index: _Index) -> None:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
-        there = {name: digest for name, digest in self._files().items() if name in self.names}
+        added = self.missing(index.files)
+        deleted = [name for name in self._files() if name in self.sizes and name not in index.files]
+        upload = Upload(time.time(), sum(self.sizes.get(name, 0) for name in (*added, *deleted)))
+        index = replace(index, uploads=(*recent(self._uploads(), upload.time), upload))
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            *(CommitOperationDelete(name) for name in there if name not in index.files),
-            *(CommitOperationAdd(n, root / n) for n, digest in index.files.items() if there.get(n) != digest),
+            *map(CommitOperationDelete, deleted),
+            *(CommitOperationAdd(name, root / name) for name in added),
             CommitOperationAdd(_INDEX, json.dumps(asdict(index), indent=2).encode()),
         ]
         self._commit(operations, f"Save step {index.step}")
@@ -276,17 +382,17 @@ class _Remote:
         branch = f"previous-{self.index.run_id}-step-{self.index.step}"
         create = partial(self.api.create_branch, branch=branch, revision=self.commit, exist_ok=True)
         retried(self.what, partial(create, self.repo))
-        deletions = [CommitOperationDelete(name) for name in self.names & {_INDEX, *self._files()}]
+        deletions = [CommitOperationDelete(name) for name in self.sizes.keys() & {_INDEX, *self._files()}]
         self._commit([*deletions], f"Move the run to {branch}")
-        self.index = None
+        self.index, self.sizes = None, {}
         log.warning("The earlier training in %s is now on its branch %s.", self.repo, branch)
 
     def drop_history(self) -> None:
         """A deleted checkpoint counts towards the account's storage for as long as a commit has it."""
-        try:
-            retried(self.what, partial(self.api.super_squash_history, self.repo))
-        except AdaptError as error:
-            log.warning("Old checkpoints still take up room in %s. %s", self.repo, error)
+        retried(self.what, partial(self.api.super_squash_history, self.repo))
+
+    def _uploads(self) -> tuple[Upload, ...]:
+        return self.index.uploads if self.index else ()
 
     def _files(self) -> Digests:
         return self.index.files if self.index else {}

@@ -1,21 +1,39 @@
 """`hub.checkpoints`, with the real client against the stand-in. A new machine is a new folder."""
 
 import json
+import re
 import shutil
 import signal
 import time
+from itertools import pairwise
 
 import pytest
 from huggingface_hub import close_session, get_session
 
 from adapt import hub as hub_module
+from adapt.run_folder import RunFolder
 from adapt.training import backup, job
+from adapt.training.backup_storage import Storage, Upload, UploadPlan, prepared_steps
 from adapt.training.loop import StageTrainer
 from tests.hub_stand_in import Hub, Refusal
 from tests.projects import ROOT, Project, finish, launcher, same_weights, start
 
 BACKED_UP = ("hub.repo=me/tiny", "hub.checkpoints=true", "--until", "training")
 REPO = "me/tiny-checkpoints"
+NEEDED = ("run.json", "recipe.yaml", "training.json", "metrics.jsonl", "checkpoints/step-0000008/state.json")
+INDEX = {"run_id": "a", "step": 8, "files": dict.fromkeys(NEEDED, "0")}
+DAMAGED_INDEXES = [
+    INDEX | change
+    for change in (
+        {"step": "8"},
+        {"step": 7},
+        {"run_id": None},
+        {"files": []},
+        {"files": {}},
+        {"files": INDEX["files"] | {"../notes.txt": "0"}},
+        {"uploads": [3]},
+    )
+]
 
 
 class Vanished(Exception):
@@ -212,6 +230,7 @@ def test_a_damaged_copy_is_not_resumed(hub, stopped, elsewhere, capsys):
         (False, {}, "is public"),
         (True, {"notes.txt": b"mine"}, "holds other files"),
         (True, {"backup.json": b'{"run_id": "a'}, f"backup.json in {REPO} is damaged"),
+        *((True, {"backup.json": json.dumps(index).encode()}, "is damaged") for index in DAMAGED_INDEXES),
     ],
 )
 def test_a_repository_that_is_public_or_in_other_use_is_refused(hub, project, capsys, private, files, cause):
@@ -219,6 +238,94 @@ def test_a_repository_that_is_public_or_in_other_use_is_refused(hub, project, ca
     repo.files |= files
     assert project.run(*BACKED_UP) == 2
     assert cause in capsys.readouterr().err and repo.files == files
+
+
+def test_an_index_without_a_record_of_uploads_is_read():
+    assert backup._Index.parse(json.dumps(INDEX).encode()).step == 8
+
+
+@pytest.mark.parametrize("failing", ["/commit/", "/super-squash/"])
+def test_training_stops_when_uploads_keep_failing(hub, project, before_step, monkeypatch, capsys, failing):
+    def interrupt(number):
+        interrupt_main(number)
+        interrupts.append(number)
+
+    hub.answer = lambda *request: Refusal(403).reply if failing in request[1] else Hub.answer(hub, *request)
+    interrupts, interrupt_main = [], backup._thread.interrupt_main
+    monkeypatch.setattr(backup._thread, "interrupt_main", interrupt)
+    monkeypatch.setattr(backup, "_INTERVAL_SECONDS", 0.01)
+    monkeypatch.setattr(backup, "_PATIENCE_SECONDS", 0)
+    before_step[3] = lambda: wait_until(lambda: interrupts)
+    assert project.run(*BACKED_UP) == 2
+    assert "its copy on the Hub cannot be updated. The Hub refused" in capsys.readouterr().err
+    assert project.checkpoints()[-1] <= 3
+
+
+def test_all_that_two_machines_upload_stays_within_the_storage(
+    hub, project, elsewhere, finished, before_step, monkeypatch
+):
+    def answer(method, path, body):
+        reply = Hub.answer(hub, method, path, body)
+        if "/commit/" in path:  # No room comes back within the test.
+            files = hub.models[REPO].files
+            stored.update((name, content) for name, content in files.items() if name != "backup.json")
+            steps.append(step_in(files))
+        return reply
+
+    def let_the_uploader_look():
+        looks = len(rounds)
+        wait_until(lambda: len(rounds) >= looks + 2)
+
+    def size(folder):
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+    stored, steps, rounds, hub.answer = set(), [], [], answer
+    is_behind = backup._Uploader.is_behind.fget
+    monkeypatch.setattr(backup._Uploader, "is_behind", property(lambda it: rounds.append(1) or is_behind(it)))
+    monkeypatch.setattr(backup, "_INTERVAL_SECONDS", 0.01)
+    # Room for all but the checkpoints within the last stage, and for three of those four.
+    kept = [*prepared_steps(RunFolder(finished.output)), *finished.output.glob("checkpoints/*[38]")]
+    limit = sum(map(size, kept)) + int(3.3 * size(finished.output / "checkpoints" / "step-0000006"))
+    settings = f"hub.storage={limit}", "training.checkpoint_every=1", *BACKED_UP
+    before_step |= dict.fromkeys(range(2, 9), let_the_uploader_look)
+    before_step[5] = lambda: (let_the_uploader_look(), signal.raise_signal(signal.SIGINT))
+    assert project.run(*settings) == 130
+    assert elsewhere.run(*settings) == 0
+    assert sum(len(content) for _, content in stored) <= limit
+    assert {1, 5, 8} <= set(steps) < set(range(1, 9))
+
+
+def test_the_plan_gives_the_uploads_and_refuses_a_copy_that_cannot_fit(hub, project, capsys):
+    assert project.run(*BACKED_UP[:2], command="check") == 0
+    total = float(re.search(r"uploads total up to ([\d.]+)MB", capsys.readouterr().out)[1]) * 1e6
+    assert project.run("hub.storage=100KB", *BACKED_UP) == 2
+    assert "`hub.storage` allows 100kB" in capsys.readouterr().err and not project.checkpoints()
+    assert project.run("training.keep_checkpoints=8", "--until", "training") == 0
+    folders = [*prepared_steps(RunFolder(project.output)), project.output / "checkpoints"]
+    written = sum(len(content) for folder in folders for content in contents(folder).values())
+    assert total == pytest.approx(written, rel=0.25)
+
+
+def test_the_plan_counts_the_checkpoints_that_the_clock_adds():
+    plan = UploadPlan(80 * 10**9, prepared_bytes=10**9, stages=[(10**9, 2)], seconds=4 * 3600)
+    assert (plan.peak_bytes, plan.total_bytes) == (41 * 10**9, 149 * 10**9)
+    assert "would total 149GB, so only some are uploaded" in plan.describe()
+
+
+@pytest.mark.parametrize("hours", [3, 12, 200])
+@pytest.mark.parametrize("gigabytes", [0.5, 2, 15])
+def test_uploads_are_spread_over_the_run_and_never_fill_the_storage(hours, gigabytes):
+    limit, prepared, size, steps = 80e9, 5e9, gigabytes * 1e9, hours * 3
+    uploads, sent = [Upload(1200, 0)], [1]
+    for step in range(2, steps):  # A checkpoint every 20 minutes.
+        storage = Storage(limit, prepared + size, uploads, now=step * 1200)
+        if storage.is_due(size, (step - sent[-1]) / (steps - sent[-1])):
+            uploads.append(Upload(storage.now, size))
+            sent.append(step)
+            counted = sum(step - each < 36 * 3 for each in sent[1:]) + 1
+            assert prepared + counted * size <= limit
+    even_gap = min(steps, 36 * 3) / ((limit - prepared - size) // size)
+    assert max(after - before for before, after in pairwise([*sent, steps])) <= 2 * even_gap + 1
 
 
 def test_checkpoints_go_by_the_clock_too(hub, project, monkeypatch):

@@ -1,0 +1,119 @@
+"""How much of an account's storage the run's copy on the Hub takes up, and how often it can be renewed.
+
+A replaced checkpoint counts towards the quota for up to 36 hours after the history is squashed
+(https://huggingface.co/docs/hub/storage-limits). So each upload uses up room for that long.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapt.console import format_size
+from adapt.errors import AdaptError
+from adapt.run_folder import RunFolder, is_written
+from adapt.training.checkpoints import BACKUP_SECONDS
+
+QUOTA_SECONDS = 36 * 3600
+REMEDIES = (
+    "Train fewer weights (`train: lora`), raise `hub.storage` if your account has the room, or set "
+    "`hub.checkpoints=false`."
+)
+
+
+@dataclass(frozen=True)
+class Upload:
+    time: float
+    """In seconds since the epoch, so that another machine can read it."""
+    replaced_bytes: int
+
+
+@dataclass(frozen=True)
+class Storage:
+    """What the repository takes up of `hub.storage`, at the time `now`."""
+
+    limit: int
+    kept_bytes: int
+    """Of the files on all its branches."""
+    uploads: Sequence[Upload]
+    now: float
+
+    @property
+    def free_bytes(self) -> int:
+        return (
+            self.limit - self.kept_bytes - sum(each.replaced_bytes for each in recent(self.uploads, self.now))
+        )
+
+    def is_due(self, size: int, progress: float) -> bool:
+        """Whether to upload so many bytes now, or to save the room for later checkpoints.
+
+        `progress` is the share that is done of the steps that were left at the last upload. The free room is
+        spread over those steps. A run of several days may also use it as fast as it comes back.
+        """
+        if size > self.free_bytes:
+            return False
+        waited = self.now - max((each.time for each in self.uploads), default=0)
+        regained = (self.limit - self.kept_bytes) * waited / QUOTA_SECONDS
+        return size <= max(self.free_bytes * progress, regained)
+
+
+def recent(uploads: Sequence[Upload], now: float) -> tuple[Upload, ...]:
+    """Those whose replaced files may still count towards the quota."""
+    return tuple(each for each in uploads if now - each.time < QUOTA_SECONDS)
+
+
+def prepared_steps(folder: RunFolder) -> list[Path]:
+    """The folders of the steps before training."""
+    return [step for step in vars(folder).values() if is_written(step) and step != folder.model]
+
+
+@dataclass(frozen=True)
+class UploadPlan:
+    """The copy's size, before training. A checkpoint is in fp32, and within a stage has AdamW's moments."""
+
+    limit: int
+    prepared_bytes: int
+    stages: Sequence[tuple[int, int]]
+    """For each stage, the parameters that it trains and the checkpoints that it saves before its last."""
+    seconds: float
+
+    @classmethod
+    def of(
+        cls, folder: RunFolder, limit: int, stages: Sequence[tuple[int, int]], seconds: float
+    ) -> "UploadPlan":
+        files = (path for step in prepared_steps(folder) for path in step.rglob("*") if path.is_file())
+        return cls(limit, sum(path.stat().st_size for path in files), stages, seconds)
+
+    @property
+    def peak_bytes(self) -> int:
+        """With the best checkpoint, the latest, and the one that replaces that."""
+        return self._lasting_bytes + max(12 * trained * min(saves, 3) for trained, saves in self._saves())
+
+    @property
+    def total_bytes(self) -> int:
+        """If every checkpoint were uploaded."""
+        return self._lasting_bytes + sum(12 * trained * saves for trained, saves in self._saves())
+
+    def describe(self) -> str:
+        total, limit = format_size(self.total_bytes), format_size(self.limit)
+        if self.total_bytes <= self.limit:
+            return f"Hub: the checkpoints' uploads total up to {total}, of the {limit} in `hub.storage`."
+        return (
+            f"Hub: all checkpoints would total {total}, so only some are uploaded. The uploads total at most "
+            f"{limit} (`hub.storage`) in any 36 hours."
+        )
+
+    def check(self) -> None:
+        if self.peak_bytes > self.limit:
+            raise AdaptError(
+                f"`hub.checkpoints` needs about {format_size(self.peak_bytes)} on the Hub at one time, and "
+                f"`hub.storage` allows {format_size(self.limit)}. {REMEDIES}"
+            )
+
+    @property
+    def _lasting_bytes(self) -> int:
+        return self.prepared_bytes + sum(4 * trained for trained, _ in self.stages)
+
+    def _saves(self) -> list[tuple[int, int]]:
+        """The stages, with the checkpoints that the clock adds where steps are slow."""
+        by_the_clock = int(self.seconds / len(self.stages) / BACKUP_SECONDS)
+        return [(trained, max(saves, by_the_clock)) for trained, saves in self.stages]
