@@ -1,13 +1,18 @@
-"""Where metrics go: `metrics.jsonl`, which is the record, and W&B, which mirrors it."""
+"""Where metrics go: `metrics.jsonl`, which is the record, and W&B, which mirrors it.
+
+W&B is another party's service. It gets no folder of this machine, and no user's text unless `tracking.text`
+asks for that.
+"""
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from adapt.console import log
 from adapt.errors import AdaptError
@@ -17,6 +22,23 @@ from adapt.run_folder import RunFolder, TrainingRecord
 if TYPE_CHECKING:
     from accelerate import Accelerator
     from accelerate.tracking import WandBTracker
+
+# By default W&B collects the command line, the working folder, the console's output, the code and its remote.
+_NOTHING_COLLECTED: Json = {
+    "console": "off",
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+}
+# The keys of a recipe whose values are the user's own words, in any section.
+_TEXT_KEYS = {
+    *("prompts", "prompt", "choices", "to_target", "to_pivot"),
+    *("stop_words", "foreign_words", "unify", "gate"),
+}
+# The folders of an absolute path within a sentence. It does not match in a URL or in `owner/name`.
+_FOLDERS = re.compile(r"(?<![\w/:.<])~?/(?:[^\s/]+/)+")
 
 
 def cut_metrics(path: Path, steps: int) -> None:
@@ -37,12 +59,18 @@ def append_metrics(path: Path, metrics: Json, *, durably: bool) -> None:
 class Tracker:
     """The W&B run. With none, as on every rank but the first, it does nothing. It never stops training."""
 
-    def __init__(self, wandb: "WandBTracker | None" = None) -> None:
+    def __init__(
+        self, wandb: "WandBTracker | None" = None, *, sends_text: bool = False, paths: Sequence[Path] = ()
+    ) -> None:
+        """`paths` are those that messages may name. Only by them can a folder with a space be recognised."""
         self._wandb = wandb
+        self._sends_text = sends_text
+        folders = {f"{folder}/" for path in paths for folder in (path, *path.parents) if folder.name}
+        self._folders = sorted(folders, key=len, reverse=True)
 
     @property
-    def is_open(self) -> bool:
-        return self._wandb is not None
+    def sends_text(self) -> bool:
+        return self._wandb is not None and self._sends_text
 
     def log_step(self, metrics: Json) -> None:
         # `step` is a metric like the others, since W&B drops a log whose own step goes backwards.
@@ -50,7 +78,13 @@ class Tracker:
         self._send(lambda wandb: wandb.log(named))
 
     def log_table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-        self._send(lambda wandb: wandb.log_table(name, columns=list(columns), data=list(map(list, rows))))
+        """Send a table of names and figures. One that may quote the user's text is for `log_text`."""
+        data = [[self._without_folders(cell) for cell in row] for row in rows]
+        self._send(lambda wandb: wandb.log_table(name, columns=list(columns), data=data))
+
+    def log_text(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        if self.sends_text:
+            self.log_table(name, columns, rows)
 
     def log_results(self, metrics: dict[str, float]) -> None:
         self._send(lambda wandb: wandb.log(metrics))
@@ -58,6 +92,13 @@ class Tracker:
 
     def finish(self, *, failed: bool) -> None:
         self._send(lambda wandb: wandb.run.finish(exit_code=int(failed)))
+
+    def _without_folders(self, cell: object) -> object:
+        if not isinstance(cell, str):
+            return cell
+        for folder in self._folders:
+            cell = re.sub(rf"(?<![\w/]){re.escape(folder)}", "", cell)
+        return _FOLDERS.sub("", cell)
 
     def _send(self, message: Callable[["WandBTracker"], object]) -> None:
         try:
@@ -70,6 +111,7 @@ class Tracker:
 
 def check_login() -> None:
     """Refuse a run that could not be tracked, before any work. On a terminal, W&B asks for a key."""
+    _turn_off_crash_reports()
     import wandb
 
     try:
@@ -86,7 +128,11 @@ def check_login() -> None:
 def open_tracker(
     accelerator: "Accelerator", project: str, run_id: str, recipe: Json, folder: Path
 ) -> Iterator[Tracker]:
-    tracker = Tracker(_start_wandb(accelerator, project, run_id, recipe, RunFolder(folder)))
+    _turn_off_crash_reports()
+    sends_text = recipe["tracking"]["text"]
+    config = _config(recipe, omitted=set() if sends_text else _TEXT_KEYS)
+    wandb = _start_wandb(accelerator, project, run_id, config, RunFolder(folder))
+    tracker = Tracker(wandb, sends_text=sends_text, paths=[folder.absolute(), *_paths(recipe)])
     failed = True
     try:
         yield tracker
@@ -99,12 +145,39 @@ def new_run_id() -> str:
     return uuid.uuid4().hex[:12]
 
 
+def _turn_off_crash_reports() -> None:
+    """They hold tracebacks, with this machine's paths. W&B reads the variable as it starts."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
+
+def _config(value: Any, omitted: set[str]) -> Any:
+    """The recipe without those keys, and with each path cut down to its last name."""
+    if isinstance(value, dict):
+        return {key: _config(item, omitted) for key, item in value.items() if key not in omitted}
+    if isinstance(value, list):
+        return [_config(item, omitted) for item in value]
+    return Path(value).name if _is_path(value) else value
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths(item)
+    elif _is_path(value):
+        yield Path(value)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and (Path(value).is_absolute() or value.startswith("~/"))
+
+
 def _start_wandb(
-    accelerator: "Accelerator", project: str, run_id: str, recipe: Json, folder: RunFolder
+    accelerator: "Accelerator", project: str, run_id: str, config: Json, folder: RunFolder
 ) -> "WandBTracker | None":
     """Go on with the W&B run, or else begin another, or else log offline."""
     entity, _, project = project.rpartition("/")
-    options = {"entity": entity or None, "name": recipe["name"], "resume": "allow"}
+    options = {"entity": entity or None, "name": config["name"], "resume": "allow"}
+    options["settings"] = _NOTHING_COLLECTED
     options["dir"] = os.environ.get("WANDB_DIR", folder.root)
     attempts = (
         ({"id": run_id}, "Trying a new run"),
@@ -116,7 +189,7 @@ def _start_wandb(
     for attempt, next_resort in attempts:
         accelerator.trackers.clear()  # Or it would start the one that failed again.
         try:
-            accelerator.init_trackers(project, recipe, {"wandb": options | attempt})
+            accelerator.init_trackers(project, config, {"wandb": options | attempt})
             tracker = accelerator.get_tracker("wandb")
             tracker.run.define_metric("*", step_metric="step")
         except Exception as error:

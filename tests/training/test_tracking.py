@@ -1,12 +1,18 @@
 """W&B stays offline here. The faults of its server are played by its client's entry points."""
 
+import json
+import re
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import wandb
+from google.protobuf.text_format import MessageToString
 
 from adapt.files import read_json
-from tests.projects import wandb_history, wandb_records
+from adapt.training.tracking import Tracker
+from tests.projects import Project, wandb_history, wandb_records
 
 TRACKED = ("tracking.wandb=tests", "--until", "training")
 LONGER = "training.stages.2={train: new_rows, tokens: 160}"
@@ -64,3 +70,41 @@ def test_a_failure_to_log_does_not_stop_training(project, finished, monkeypatch,
     wandb.finish()
     assert capsys.readouterr().err.count("W&B has failed") == 1
     assert project.losses() == finished.losses()
+
+
+def sent_to_wandb(run):
+    """What `wandb sync` would send: the records, and the files that they name."""
+    records = list(wandb_records(run))
+    for record in records:
+        for entry in record.artifact.manifest.contents:
+            entry.ClearField("local_path")  # Where the client finds the file. It is not sent.
+    files = (path.read_text() for path in run.glob("wandb/offline-run-*/files/**/*") if path.is_file())
+    tables = (json.dumps(json.loads(text), ensure_ascii=False) if text[:1] == "{" else text for text in files)
+    return "\n".join([*(MessageToString(record, as_utf8=True) for record in records), *tables])
+
+
+@pytest.mark.parametrize("asks_for_text", [False, True])
+def test_wandb_gets_no_path_and_no_text_unasked(tmp_path, tiny_base, asks_for_text):
+    project = Project.create(tmp_path / "our private folder", tiny_base)
+    lines = project.recipe.with_name("kannada.txt").read_text().splitlines()
+    rows = project.recipe.with_name("rows.jsonl")
+    rows.write_text("".join(json.dumps({"text": line}) + "\n" for line in lines) + "{a broken row\n")
+    settings = f"data.target={rows}", "evaluation.prompts=[secretquestion]", "data.foreign_words=[secretword]"
+    tracking = ["tracking.wandb=tests", *["tracking.text=true"] * asks_for_text]
+    assert project.run(*settings, *tracking, "evaluation.samples=2") == 0
+
+    sent = sent_to_wandb(project.output)
+    assert "rows.jsonl" in sent and "bits_per_byte/target/result" in sent
+    for private in (tmp_path.parent, "private folder", Path.cwd(), sys.prefix):
+        assert str(private) not in sent
+    for text in ("secretquestion", "secretword", "bad rows skipped", "[ಅ-ಹ]"):
+        assert bool(re.search(text, sent)) == asks_for_text, text
+
+
+def test_a_table_names_files_without_their_folders():
+    sent = []
+    client = SimpleNamespace(log_table=lambda name, columns, data: sent.extend(data))
+    tracker = Tracker(client, paths=[Path("/home/our team/texts")])
+    kept = ["See https://example.org/a/b for owner/name.", 3]
+    tracker.log_table("warnings", "ab", [["/home/our team/texts/a.txt: empty", "See '/srv/x/b.txt'."], kept])
+    assert sent == [["a.txt: empty", "See 'b.txt'."], kept]
