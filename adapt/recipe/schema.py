@@ -803,6 +803,8 @@ class Evaluation(Section):
 class Tracking(Section):
     wandb: Text | None = None
     """A W&B project, or entity/project."""
+    text: bool = False
+    """Whether W&B also gets text: samples of the held-out text, replies, warnings, prompts and word lists."""
 
 
 # The `hub` section.
@@ -846,6 +848,8 @@ class Hub(Section):
     """The Hub's id for the result's licence, such as apache-2.0. By default, the base's."""
     checkpoints: bool = False
     """Copy the run to the private repository `<repo>-checkpoints`, from which another machine goes on."""
+    storage: Size = 80 * 10**9
+    """The most that this copy may take up on the Hub. A free account has 100GB, for the model too."""
 
     @model_validator(mode="after")
     def _checkpoints_have_a_repository(self) -> Self:
