@@ -12,13 +12,12 @@ from adapt.console import log
 from adapt.evaluation.findings import findings
 from adapt.evaluation.language import language_name
 from adapt.evaluation.summary import report_tables
-from adapt.files import Json, file_digest, write_text
+from adapt.files import Json
 from adapt.recipe import Hub
+from adapt.release.authorship import CARD, has_own_card, save_card
 from adapt.release.description import RunDescription, load_template, without_folders
 from adapt.release.licence import InheritedLicences, Licence
 
-# Holds the digest of the card as it was written, which shows whether someone has edited it since.
-_DIGEST_FILE = ".card"
 # These say where the author keeps, tracks, publishes and tries the run, and not how the result was made.
 _UNPUBLISHED_KEYS = {"output": True, "tracking": True, "hub": True, "evaluation": {"prompts"}}
 # `scratch` is a model's config, which has no schema here, so any of its values may be a path.
@@ -63,16 +62,13 @@ print(tokenizer.decode(reply, skip_special_tokens=True))"""
 def write_card(folder: Path, run: RunDescription, inherited: InheritedLicences) -> None:
     """Write the card and the licence files into the result's folder. An edited card stays as it is."""
     inherited.write_notices(folder)
-    card = folder / "README.md"
-    digest = folder / _DIGEST_FILE
-    if card.exists() and digest.exists() and digest.read_text() != file_digest(card):
-        log.warning("%s has been edited, so no `hub` setting reaches it. Delete it for a new one.", card)
+    if has_own_card(folder):
+        log.warning(
+            "%s has been edited, so no `hub` setting reaches it. Delete it for a new one.", folder / CARD
+        )
         return
     start_token = tokenizer.load(folder).missing_start if run.is_model else ""
-    # Removed first, or a crash between the two writes would make the new card look edited.
-    digest.unlink(missing_ok=True)
-    write_text(card, _render_card(run, inherited, start_token))
-    write_text(digest, file_digest(card))
+    save_card(folder, _render_card(run, inherited, start_token))
 
 
 def _render_card(run: RunDescription, inherited: InheritedLicences, start_token: str) -> str:
