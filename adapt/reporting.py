@@ -221,18 +221,17 @@ def _track(run: Run, tracker: Tracker) -> None:
     """The page's tables, in one section of the W&B dashboard, and the final metrics as the run's summary."""
     report = read_json(run.folder.report)
     description = RunDescription(run.recipe, report)
-    for title, header, rows in (
-        *summary.report_tables(report),
-        description.replies_table(),
-        description.samples_table(),
-        description.sources_table(),
-        description.bilingual_table(),
-        description.dropped_table(),
-        summary.Table("Warnings", ["warning"], [[warning] for warning in report["warnings"]]),
+    data = description.sources_table(), description.bilingual_table(), description.dropped_table()
+    warnings = summary.Table("Warnings", ["warning"], [[warning] for warning in report["warnings"]])
+    quoting = description.replies_table(), description.samples_table(), warnings
+    for send, tables in (
+        (tracker.log_table, (*summary.report_tables(report), *data)),
+        (tracker.log_text, quoting),
     ):
-        if rows:
-            # By its first word, which is the same in every run, so that W&B sets runs side by side.
-            tracker.log_table(f"report/{title.split()[0].rstrip(',;').lower()}", header, rows)
+        for title, header, rows in tables:
+            if rows:
+                # By its first word, which is the same in every run, so that W&B sets runs side by side.
+                send(f"report/{title.split()[0].rstrip(',;').lower()}", header, rows)
     tracker.log_results(summary.flat_metrics(report))
 
 

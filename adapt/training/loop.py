@@ -131,7 +131,7 @@ class StageTrainer:
         else:
             self.objective.update(validation.batches["target"], validation.token_losses("target"))
         # Under FSDP, all ranks must write the samples that only the first one logs.
-        logs_samples = sum_over_ranks(tracker.is_open, accelerator) > 0
+        logs_samples = sum_over_ranks(tracker.sends_text, accelerator) > 0
         lowest = checkpoints.lowest_score(job.folder.checkpoints) if resume_from else None
 
         for step in range(resume_from.step if resume_from else stage.steps.start, stage.steps.stop):
@@ -163,7 +163,7 @@ class StageTrainer:
                 raise Stopped(signals[0] if signals else signal.SIGTERM)
             if validates and logs_samples:
                 samples = [(done, *sample) for sample in validation.samples()]
-                tracker.log_table("samples", ("step", "prompt", "continuation"), samples)
+                tracker.log_text("samples", ("step", "prompt", "continuation"), samples)
         accelerator.wait_for_everyone()  # The next stage reads this one's checkpoints.
 
     def train_step(self, step: int) -> Json:

@@ -49,7 +49,7 @@ def full_run(project, tmp_path):
 
 def test_the_page_and_the_dashboard_hold_the_whole_run(full_run, tmp_path):
     project, arguments = full_run
-    assert project.run(*arguments, "tracking.wandb=tests") == 0
+    assert project.run(*arguments, "tracking={wandb: tests, text: true}") == 0
     found, report = sections(project), project.report()
     assert found.keys() >= {"headline", "tokens", "training", "results", "samples", "corpus", "method"}
     target = report["sets"]["target"]

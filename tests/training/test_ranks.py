@@ -73,7 +73,11 @@ def test_sharded_ranks_give_the_same_run_and_resume_on_any_number(tmp_path, tied
     stages = ", ".join(
         f"{{train: {train}, tokens: 640, weight_decay: 0.1}}" for train in ("new_rows", "lora", "all")
     )
-    overrides = [f"training.stages=[{stages}]", "training.micro_batch=2", "tracking.wandb=tests"]
+    overrides = [
+        f"training.stages=[{stages}]",
+        "training.micro_batch=2",
+        "tracking={wandb: tests, text: true}",
+    ]
     alone, sharded = (Project.create(tmp_path / name, base) for name in ("alone", "sharded"))
     assert alone.run(*overrides) == 0
 
