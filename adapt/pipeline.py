@@ -137,7 +137,7 @@ def train(run: Run, accelerator: "Accelerator", tracker: Tracker) -> None:
     try:
         with backup.backed_up(run.folder, run.recipe.hub) if backs_up else nullcontext():
             loop.train(job, accelerator, tracker)
-    except Stopped:
+    except (Stopped, backup.UploadFailed):
         if run.recipe.hub.checkpoints:  # Once a rank exits, the launcher ends the one that still uploads.
             ranks.lead(lambda: None)
         raise

@@ -10,6 +10,7 @@ from adapt.files import Json
 from adapt.model.hardware import Hardware, device_name, matmul_flops
 from adapt.registry import keeps_knowledge
 from adapt.run_folder import step_record
+from adapt.training.backup_storage import UploadPlan
 from adapt.training.checkpoints import steps_done
 from adapt.training.job import Job
 from adapt.training.main_memory import describe_main_memory, main_memory_warning
@@ -42,6 +43,8 @@ def describe_job(job: Job, hardware: Hardware) -> str:
             f"at a learning rate of {stage.lr:g}{embeddings}"
         )
     lines += _describe_start(job)
+    if job.hub_storage:
+        lines.append(_upload_plan(job, hardware, job.hub_storage).describe())
     lines.append(
         f"Training will take {_roughly(_seconds_left(job, hardware))}, by the count of its work, and with "
         "small batches up to four times that. `adapt check --pilot` measures it."
@@ -157,6 +160,8 @@ def check_resources(job: Job, hardware: Hardware) -> None:
             log.warning("%s", warning)
     if warning := main_memory_warning(job, hardware):
         log.warning("%s", warning)
+    if job.hub_storage and not done:
+        _upload_plan(job, hardware, job.hub_storage).check()
     if not done and _disk_needed(job, hardware) > shutil.disk_usage(job.folder.root).free:
         log.warning("The disk is too small. Lower `training.keep_checkpoints`, or choose another `output`.")
 
@@ -174,6 +179,14 @@ def check_memory(job: Job, stage: PlannedStage, hardware: Hardware) -> str | Non
     if needed > free * _ESTIMATE_ERROR:
         raise AdaptError(message)
     return message
+
+
+def _upload_plan(job: Job, hardware: Hardware, limit: int) -> UploadPlan:
+    every, stages = job.settings.checkpoint_every, []
+    for stage in job.plan.stages:
+        saves = sum(done % every == 0 or stage.validates_after(done) for done in stage.steps[1:])
+        stages.append((job.execution(stage, hardware).footprint.trained, saves))
+    return UploadPlan.of(job.folder, limit, stages, _seconds_left(job, hardware))
 
 
 def _disk_needed(job: Job, hardware: Hardware) -> int:

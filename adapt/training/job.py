@@ -35,6 +35,7 @@ class Job:
         self.folder = folder
         self.settings = recipe.training
         self.seed = recipe.seed
+        self.hub_storage = recipe.hub.storage if recipe.hub.checkpoints else None
         self.checkpoint_seconds = BACKUP_SECONDS if recipe.hub.checkpoints else None
         self.plan = Plan.of(recipe.training)
         self.tokenizer = tokenizer.load(folder.initial)
