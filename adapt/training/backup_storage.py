@@ -85,13 +85,18 @@ class UploadPlan:
 
     @property
     def peak_bytes(self) -> int:
-        """With the best checkpoint, the latest, and the one that replaces that."""
-        return self._lasting_bytes + max(12 * trained * min(saves, 3) for trained, saves in self._saves())
+        """The earlier stages' ends, with a stage's best checkpoint, its latest, and the next one."""
+        peak = kept = self.prepared_bytes
+        for trained, saves in self._saves():
+            replacing = 12 if saves > 2 else 4
+            peak = max(peak, kept + trained * (12 * min(saves, 2) + replacing))
+            kept += 4 * trained
+        return peak
 
     @property
     def total_bytes(self) -> int:
         """If every checkpoint were uploaded."""
-        return self._lasting_bytes + sum(12 * trained * saves for trained, saves in self._saves())
+        return self.prepared_bytes + sum(trained * (12 * saves + 4) for trained, saves in self._saves())
 
     def describe(self) -> str:
         total, limit = format_size(self.total_bytes), format_size(self.limit)
@@ -108,10 +113,6 @@ class UploadPlan:
                 f"`hub.checkpoints` needs about {format_size(self.peak_bytes)} on the Hub at one time, and "
                 f"`hub.storage` allows {format_size(self.limit)}. {REMEDIES}"
             )
-
-    @property
-    def _lasting_bytes(self) -> int:
-        return self.prepared_bytes + sum(4 * trained for trained, _ in self.stages)
 
     def _saves(self) -> list[tuple[int, int]]:
         """The stages, with the checkpoints that the clock adds where steps are slow."""

@@ -308,7 +308,7 @@ def test_the_plan_gives_the_uploads_and_refuses_a_copy_that_cannot_fit(hub, proj
 
 def test_the_plan_counts_the_checkpoints_that_the_clock_adds():
     plan = UploadPlan(80 * 10**9, prepared_bytes=10**9, stages=[(10**9, 2)], seconds=4 * 3600)
-    assert (plan.peak_bytes, plan.total_bytes) == (41 * 10**9, 149 * 10**9)
+    assert (plan.peak_bytes, plan.total_bytes) == (37 * 10**9, 149 * 10**9)
     assert "would total 149GB, so only some are uploaded" in plan.describe()
 
 
