@@ -1,0 +1,141 @@
+"""`adapt export`: a run as a plain model, a peft adapter or a GGUF file."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from adapt.console import log
+from adapt.corpus import Corpus
+from adapt.errors import AdaptError
+from adapt.files import atomic_folder, require_unused
+from adapt.recipe import Recipe, load_recipe
+from adapt.release.licence import inherited_licences
+from adapt.run_folder import RunFolder, TrainingRecord, require_whole, step_record
+from adapt.training.checkpoints import best_checkpoint, list_checkpoints, steps_done
+from adapt.training.plan import Plan
+
+# Of each kind of text, this much must get the same ids from llama.cpp as from the model's own tokenizer.
+_GGUF_CHECK_BYTES = 100_000
+# Some 3,000 tokens, which a laptop scores in a minute or two with a model of billions of parameters.
+_QUANTIZATION_CHECK_BYTES = 30_000
+
+
+def export(
+    root: Path,
+    wanted: str | None,
+    destination: Path,
+    *,
+    gguf: bool,
+    quantize: str | None = None,
+    adapter: bool = False,
+) -> int:
+    """Write a plain model, a peft adapter, or a GGUF file with its Modelfile, and return its step.
+
+    `wanted` is a step, `best`, or None for the finished model or else the latest checkpoint.
+    """
+    folder = RunFolder(root)
+    hub, record = folder.read_manifest(), TrainingRecord.read(folder)
+    if not (record and (folder.model.exists() or steps_done(folder.checkpoints))):
+        raise AdaptError(f"{root} holds no checkpoint. Give the folder of a run that has trained.")
+    require_unused(destination)
+    recipe = load_recipe(folder.recipe)
+    if not wanted and (step := _delivered_step(folder)) is not None:
+        write_model = partial(_copy_model, folder.model)
+    else:
+        step = _checkpoint_step(folder, wanted)
+        write_model = partial(_export_checkpoint, folder, recipe, Plan.of(record.resolved), step)
+
+    with atomic_folder(destination.resolve()) as draft:
+        if gguf:
+            _write_gguf(folder, write_model, draft / f"{recipe.name}.gguf", quantize)
+        elif adapter:
+            from adapt.release.adapter import export_adapter
+
+            if recipe.tokenizer.prune:
+                log.warning("An adapter keeps all of its base's tokens, whatever `tokenizer.prune` says.")
+            export_adapter(folder, Plan.of(record.resolved), step, hub, recipe.base, draft)
+        else:
+            write_model(draft)
+        base, instruct = hub.fetch_notices(recipe.base), hub.fetch_notices(recipe.instruct)
+        inherited_licences(recipe, base, instruct).write_notices(draft)
+    return step
+
+
+def _delivered_step(folder: RunFolder) -> int | None:
+    """The step that `model/` holds, unless training has gone on since."""
+    if not folder.model.exists():
+        return None
+    summary = step_record(folder.model)["summary"]
+    if steps_done(folder.checkpoints) > summary["steps"]:
+        return None
+    return summary.get("delivered_step", summary["steps"])  # The first runs of format 1 lack the key.
+
+
+def _checkpoint_step(folder: RunFolder, wanted: str | None) -> int:
+    steps = [checkpoint.step for checkpoint in list_checkpoints(folder.checkpoints)]
+    if wanted is None:
+        return steps[-1]
+    best = best_checkpoint(folder.checkpoints)
+    choices = ({"best": best.step} if best else {}) | {str(step): step for step in steps}
+    if (step := choices.get(wanted.removeprefix("step-").lstrip("0"))) is None:
+        raise AdaptError(f"{folder.root} has no checkpoint {wanted}. It has: {', '.join(choices) or 'none'}.")
+    return step
+
+
+def _export_checkpoint(folder: RunFolder, recipe: Recipe, plan: Plan, step: int, destination: Path) -> None:
+    from adapt.embeddings.pruning import prune_model
+    from adapt.training.weights import export_model
+
+    export_model(folder, plan, step, destination)
+    if recipe.tokenizer.prune:
+        prune_model(folder, recipe.tokenizer.prune, destination)
+
+
+def _copy_model(model: Path, destination: Path) -> None:
+    require_whole(model)
+    shutil.copytree(model, destination, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+
+
+def foretell_gguf(folder: RunFolder) -> None:
+    """Say what the tokenizer will cost under llama.cpp, while it can still be changed."""
+    from adapt.release import gguf
+
+    splits = Corpus(folder.corpus)
+    texts = [*splits.held_out("target", _GGUF_CHECK_BYTES), *splits.held_out("replay", _GGUF_CHECK_BYTES)]
+    gguf.foretell(folder.tokenizer, texts, step_record(folder.tokenizer)["summary"])
+
+
+def _write_gguf(folder: RunFolder, write_model: Callable[[Path], None], file: Path, kind: str | None) -> None:
+    from adapt.release import gguf
+    from adapt.release.llama_cpp import LlamaCpp
+    from adapt.release.modelfile import write_modelfile
+
+    if not (folder.corpus.exists() and folder.tokenizer.exists()):
+        raise AdaptError(
+            f"{folder.root} has no corpus to check a GGUF file on. Export a run that has its own."
+        )
+    require_whole(folder.corpus, folder.initial)
+    tools = LlamaCpp.find(quantizes=bool(kind))
+    texts, summary = list(_gguf_check_texts(folder)), step_record(folder.tokenizer)["summary"]
+    log.info("Checking the tokenizer under llama.cpp")
+    gguf.check_tokenizer(tools, folder.initial, texts, summary)
+    log.info("Converting the model")
+    with TemporaryDirectory(dir=file.parent) as temporary:
+        write_model(model := Path(temporary))
+        gguf.write_gguf(tools, model, texts, summary, file)
+        if kind:
+            log.info("Quantising it")
+            held_out = Corpus(folder.corpus).held_out("target", _QUANTIZATION_CHECK_BYTES)
+            file = gguf.quantize(tools, model, file, kind, held_out)
+        write_modelfile(model, file)
+
+
+def _gguf_check_texts(folder: RunFolder) -> Iterator[str]:
+    """With some training text, since a small corpus holds out too little to show a difference."""
+    splits = Corpus(folder.corpus)
+    for role in ("target", "replay"):
+        yield from splits.held_out(role, _GGUF_CHECK_BYTES)
+        yield from (document[:1000] for document in islice(splits.train(role), _GGUF_CHECK_BYTES // 1000))
