@@ -359,7 +359,7 @@ def _export_arguments(parser: ArgumentParser) -> None:
 
 def _export(options: Namespace) -> None:
     """Write a run's model, or a checkpoint of it, as a plain model, a peft adapter or GGUF."""
-    from adapt.publishing import export
+    from adapt.release.export import export
 
     gguf = options.gguf or bool(options.quantize)
     if gguf and options.adapter:

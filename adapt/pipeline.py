@@ -24,6 +24,7 @@ from adapt.fingerprints import CLEANING_RULES, Fingerprints, Progress, verify_tr
 from adapt.hub import PinnedHub
 from adapt.launch import is_leader, prepared_once, start_accelerator
 from adapt.recipe import Recipe, Role, Training, dump_recipe
+from adapt.release.export import foretell_gguf
 from adapt.release.upload import check_repository
 from adapt.run_folder import (
     Fingerprint,
@@ -101,7 +102,7 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Run:
 
     # 3. Embeddings: tokenize the text, and write the model that training starts from.
     if not is_current(folder.initial, fingerprints["initial"]):
-        publishing.foretell_gguf(folder)
+        foretell_gguf(folder)
     # Conversations come first, so that a fault in them shows before the long work.
     if recipe.instruct or recipe.data.has_chat:
         ensure(folder.assistant, fingerprints["assistant"], partial(_write_assistant, run))

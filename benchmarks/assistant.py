@@ -12,13 +12,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 import adapt
-from adapt import publishing, tokenizer
+from adapt import tokenizer
 from adapt.console import print_table
 from adapt.corpus import Corpus
 from adapt.data.chat_template import asking
 from adapt.evaluation.assistant import loops
 from adapt.evaluation.instructions import INSTRUCTIONS, follows
 from adapt.evaluation.language import LanguageCheck
+from adapt.release.export import export
 from adapt.release.gguf import pre_tokenizer_name
 from adapt.release.llama_cpp import LlamaCpp
 from adapt.release.modelfile import write_modelfile
@@ -89,7 +90,7 @@ def data_overrides(corpora):
 
 def train_and_export(run, overrides, exported):
     adapt.run(RECIPE, *overrides, f"output={run}", until="training")
-    return publishing.export(run, None, exported, gguf=True, quantize=QUANTIZATION)
+    return export(run, None, exported, gguf=True, quantize=QUANTIZATION)
 
 
 def export_source(name, exported):
