@@ -1,0 +1,36 @@
+"""OpenMP's threads must sleep when they are idle, however adapt is started."""
+
+import os
+import sys
+
+import pytest
+
+from tests.projects import TRAIN, finish, launcher, start
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads GNU OpenMP's settings")
+
+
+@pytest.fixture(autouse=True)
+def default_policy(monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY")
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+
+
+@pytest.mark.parametrize(("policy", "spins"), [(None, 0), ("ACTIVE", 30_000_000_000)])
+def test_threads_do_not_spin_unless_the_user_asks(policy, spins):
+    env = {"OMP_WAIT_POLICY": policy} if policy else {}
+    _, errors = finish(start(sys.executable, "-c", "import adapt, torch", env=env))
+    assert f"GOMP_SPINCOUNT = '{spins}'" in errors
+
+
+@pytest.mark.slow
+def test_threads_do_not_spin_under_the_launcher(project):
+    _, errors = finish(start(*launcher(1), TRAIN, project.recipe, "--until", "embeddings"))
+    assert "GOMP_SPINCOUNT = '0'" in errors
+
+
+def test_after_torch_is_imported_idle_threads_outnumber_the_cores():
+    count = "print(psutil.Process().num_threads())"
+    output, _ = finish(start(sys.executable, "-c", f"import psutil, torch; {count}; import adapt; {count}"))
+    before, after = map(int, output.split())
+    assert after - before > len(os.sched_getaffinity(0))
