@@ -117,21 +117,32 @@ def run_the_main_job(environment, base, folder):
     assert Path(location).is_relative_to(environment.folder) and Path(location).with_name("py.typed").exists()
 
 
-def test_the_wheel_runs_on_the_oldest_releases_that_it_allows(repository, tiny_base, tmp_path):
-    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
+@pytest.fixture(scope="module")
+def oldest(repository, tmp_path_factory):
+    """The wheel, with the oldest releases that it allows."""
+    folder = tmp_path_factory.mktemp("oldest")
+    pip("wheel", "--no-deps", "--wheel-dir", folder, repository)
     ranges = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert all(re.fullmatch(r"[^<>=]+>=[\d.]+", each) for each in ranges)
-    oldest = [each.replace(">=", "==") for each in ranges if not each.startswith("torch>")]
-    environment = Environment.create(tmp_path / "venv", share_all=False)
-    run_the_main_job(environment.install(*tmp_path.glob("*.whl"), *oldest), tiny_base, tmp_path)
+    pins = [each.replace(">=", "==") for each in ranges if not each.startswith("torch>")]
+    return Environment.create(folder / "venv", share_all=False).install(*folder.glob("*.whl"), *pins)
+
+
+def test_the_oldest_releases_run_the_main_job_and_train_the_families(oldest, tiny_base, tmp_path):
+    run_the_main_job(oldest, tiny_base, tmp_path)
 
     unigram = (
         "model=null",
         "tokenizer={method: unigram, vocab_size: 400}",
         f"data.target={SAMPLES / 'kannada'}",
     )
-    environment.run("adapt", "run", tmp_path / "kannada.yaml", *unigram)
-    assert (environment.folder / "runs" / "kannada" / "tokenizer" / "tokenizer.model").exists()
+    oldest.run("adapt", "run", tmp_path / "kannada.yaml", *unigram)
+    assert (oldest.folder / "runs" / "kannada" / "tokenizer" / "tokenizer.model").exists()
+
+    # Colab has this torchao, and peft looks at it whether or not the model uses it.
+    oldest.install("pytest", "torchao==0.10.0")
+    tests = ROOT / "tests" / "model" / "test_families.py", ROOT / "tests" / "model" / "test_packed.py"
+    oldest.run("python", "-m", "pytest", "-p", "no:cacheprovider", "-k", "gemma or not every_step", *tests)
 
 
 def test_an_install_from_git_runs(repository, tiny_base, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 
@@ -22,6 +22,24 @@ def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
 def per_layer_embeddings(backbone: nn.Module) -> nn.Embedding | None:
     """The second table of Gemma 3n and the small Gemma 4, which gives a token a vector for every layer."""
     return getattr(backbone, "embed_tokens_per_layer", None)
+
+
+def per_layer_inputs(backbone: PreTrainedModel, input_ids: Tensor) -> Tensor:
+    """Look the ids up in that table. The models' own methods for this differ in their arguments."""
+    table = backbone.embed_tokens_per_layer
+    return table(*_within_table(table, (input_ids,))).unflatten(-1, (backbone.config.num_hidden_layers, -1))
+
+
+def guard_per_layer_embeddings(model: PreTrainedModel) -> None:
+    """Let the model's own `forward` take every token. In transformers 5.17, Gemma 3n's fails on its last."""
+    if table := per_layer_embeddings(text_backbone(model)):
+        table.register_forward_pre_hook(_within_table)
+
+
+def _within_table(table: nn.Embedding, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    """Gemma 3n's table is shorter than its vocabulary, and the tokens beyond it read its first row."""
+    (ids,) = inputs
+    return (ids.where(ids < len(table.weight), 0),)
 
 
 def group_by_kind(layers: Sequence[nn.Module]) -> list[list[nn.Module]]:

@@ -22,6 +22,7 @@ from adapt.model.layers import (
     decoder_layers,
     group_by_kind,
     per_layer_embeddings,
+    per_layer_inputs,
     skip_other_layers,
     text_backbone,
 )
@@ -214,7 +215,7 @@ class PackedModel(nn.Module):
         if position_ids is not None:
             inputs["position_ids"] = position_ids
         if per_layer_embeddings(self.backbone):
-            inputs["per_layer_inputs"] = self.backbone.get_per_layer_inputs(input_ids)
+            inputs["per_layer_inputs"] = per_layer_inputs(self.backbone, input_ids)
         # A cache or an attention mask would each let documents see one another.
         return self.backbone(**inputs, use_cache=False).last_hidden_state
 

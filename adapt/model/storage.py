@@ -17,7 +17,7 @@ from adapt import tokenizer
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.hub import PROCESSOR_FILES
-from adapt.model.layers import decoder_layers, text_backbone
+from adapt.model.layers import decoder_layers, guard_per_layer_embeddings, text_backbone
 
 # transformers' switch also turns off the Hub's bars, which downloads and uploads need.
 _hub_shows_bars = not are_progress_bars_disabled()
@@ -41,6 +41,7 @@ def load_model(folder: Path, dtype: torch.dtype | str = "auto") -> PreTrainedMod
         model = _load(folder, dtype=dtype)
     if model.config.model_type != config.model_type:  # transformers itself unwraps some, such as Qwen 3.5.
         model._weight_conversions = None  # Or it would be saved under the wrapper's names.
+    guard_per_layer_embeddings(model)
     return model
 
 

@@ -6,6 +6,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.conversion_mapping import get_model_conversion_mapping
 
+from adapt.model.layers import guard_per_layer_embeddings
 from tests.tiny_models import SHAPES, VOCABULARY
 
 _TOKENS = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
@@ -111,4 +112,5 @@ def published_model(family, **settings):
     model = auto.from_config(config).eval()
     if family == "gemma3":  # Saved under Google's names, which are those that transformers 4 reads.
         model._weight_conversions = get_model_conversion_mapping(model, add_legacy=False)
+    guard_per_layer_embeddings(model)
     return model

@@ -18,6 +18,7 @@ from adapt.files import read_json, write_json
 from adapt.model import packed as packing
 from adapt.model import unpacking
 from adapt.model.hardware import Hardware
+from adapt.model.layers import per_layer_inputs
 from adapt.model.packed import PackedModel, check_conformance
 from adapt.model.storage import load_model, save_model
 from adapt.recipe import Stage
@@ -143,9 +144,9 @@ def test_a_stored_lm_head_survives_a_wrapper_that_claims_to_tie_it(tmp_path):
 @pytest.mark.parametrize("family", ["gemma3n_text", "gemma4"])
 def test_per_layer_embeddings_are_resized_like_the_others(tmp_path, family):
     model, ids = published_model(family), torch.arange(300)[None]
-    before = PackedModel(copy.deepcopy(model)).backbone.get_per_layer_inputs(ids)[0]
+    before = per_layer_inputs(PackedModel(copy.deepcopy(model)).backbone, ids)[0]
     resize_embeddings(model, [*ids.T.tolist(), [5, 299]], base_size=300, seed=0)
-    after = PackedModel(load_model(save_base(tmp_path, model))).backbone.get_per_layer_inputs(ids + 1)[0]
+    after = per_layer_inputs(PackedModel(load_model(save_base(tmp_path, model))).backbone, ids + 1)[0]
     torch.testing.assert_close(after, torch.cat([before[1:], before[[5, 299]].mean(0, keepdim=True)]))
 
 
