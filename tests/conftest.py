@@ -6,7 +6,7 @@ import pytest
 # Before any import that reads them. Tests run two at a time, on toy models that threads only slow down.
 os.environ |= {
     "OMP_NUM_THREADS": "1",
-    "OMP_WAIT_POLICY": "PASSIVE",  # The demo takes every core, and must not spin beside another test.
+    "OMP_WAIT_POLICY": "PASSIVE",  # Tests import torch before adapt, which would set this.
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",

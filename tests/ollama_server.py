@@ -1,6 +1,7 @@
 """A real Ollama on loopback, with a home folder of its own."""
 
 import json
+import re
 import socket
 import time
 from contextlib import contextmanager
@@ -30,6 +31,10 @@ class Ollama:
 
     def create(self, folder):
         finish(start(self.program, "create", "model", "-f", folder / "Modelfile", env=self.env))
+
+    def version(self):
+        output, _ = finish(start(self.program, "--version", env=self.env))
+        return tuple(map(int, re.search(r"(\d+)\.(\d+)", output).groups()))
 
     def chat(self, messages, tokens=40, sampling=GREEDY, **keys):
         return self._post("chat", {"num_predict": tokens, **sampling}, messages=messages, **keys)

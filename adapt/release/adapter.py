@@ -4,7 +4,7 @@ It is what differs between the base and the result, so it also carries what an i
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from adapt import tokenizer
+from adapt.console import log
 from adapt.data.start_token import add_start_token
 from adapt.embeddings.chat_vector import read_chat_vector
 from adapt.embeddings.subword_mean import token_parameters
@@ -21,29 +22,49 @@ from adapt.hub import PinnedHub
 from adapt.model.layers import text_backbone
 from adapt.model.quantization import linear_layers, preload_bitsandbytes
 from adapt.model.storage import UNWRAPPED, follow_umask, is_tied, load_config, load_model
+from adapt.release.agreement import MOST_DIVERGENCE, Reference, compare
 from adapt.run_folder import RunFolder, require_whole
 from adapt.training.checkpoints import lineage_of, verify_checkpoints
 from adapt.training.merging import apply_changes
 from adapt.training.plan import Plan
 from adapt.training.stages import LORA_SCALE
-from adapt.training.weights import Learnt, changes_until
+from adapt.training.weights import Learnt, changes_until, model_at
 
 Factors = dict[str, tuple[Tensor, Tensor]]
 """LoRA's A and B, by the name of their layer."""
 
+_UNTIED_WARNING = "Model has `tie_word_embeddings=True`"  # The result has untied them on purpose.
+
 
 @torch.no_grad()
 def export_adapter(
-    folder: RunFolder, plan: Plan, step: int, hub: PinnedHub, base_name: str | None, output: Path
+    folder: RunFolder,
+    plan: Plan,
+    step: int,
+    hub: PinnedHub,
+    base_name: str | None,
+    texts: Mapping[str, Sequence[str]],
+    output: Path,
 ) -> None:
-    """Write an adapter and its tokenizer, which peft's `AutoPeftModelForCausalLM` loads."""
+    """Write an adapter and its tokenizer, which peft's `AutoPeftModelForCausalLM` loads.
+
+    It is refused unless it predicts `texts`, which are by role, as the whole model does.
+    """
     if not base_name:
         raise _refusal("This run has no `model.base`")
     _check_stages(folder, plan, step)
     require_whole(folder.initial, folder.assistant)
     verify_checkpoints(folder.checkpoints, step)
-    result = load_model(folder.initial)
-    base = _resized_base(hub.fetch_model(base_name, weights=True), folder)
+    base = hub.fetch_model(base_name, weights=True)
+    _write(folder, plan, step, base, base_name, hub.pins.get(f"model:{base_name}"), output)
+    log.info("Comparing the adapter with the whole model")
+    _check(output, _resized_base(base, folder), model_at(folder, plan, step, finished=True), texts)
+
+
+def _write(
+    folder: RunFolder, plan: Plan, step: int, path: Path, base_name: str, revision: str | None, output: Path
+) -> None:
+    result, base = load_model(folder.initial), _resized_base(path, folder)
 
     whole = _modules_to_save(base, result)
     factors = _lora_factors(folder, plan, step, result)
@@ -53,13 +74,35 @@ def export_adapter(
     apply_changes((change for change in changes if change[0] not in left_to_peft), result.dtype)
 
     base.name_or_path = base_name
-    _save(base, result, factors, whole, hub.pins.get(f"model:{base_name}"), output)
+    _save(base, result, factors, whole, revision, output)
     result.generation_config.save_pretrained(output)
     if folder.assistant.exists():
         tokenizer.copy_files(folder.assistant, output)
     else:
         tokenizer.copy_files(folder.initial, output)
         add_start_token(output)
+
+
+def _check(
+    adapter: Path, base: PreTrainedModel, result: PreTrainedModel, texts: Mapping[str, Sequence[str]]
+) -> None:
+    """Load the saved files as peft's users will, and compare their predictions with the result's."""
+    from peft import PeftModel
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _UNTIED_WARNING)
+        adapted = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
+    vocabulary = tokenizer.load(adapter)
+    loaded, reference = Reference(adapted, vocabulary), Reference(result, vocabulary)
+    windows = [ids for role in texts.values() or [[]] for ids in reference.windows(reference.sample(role))]
+    agreement = compare(reference, ((ids, loaded.predict(ids)) for ids in windows))
+    if not agreement.is_same_model:
+        raise AdaptError(
+            "Loaded with peft, the adapter does not predict what the model does: they differ by "
+            f"{agreement.divergence:.3f} nats per token, and the limit is {MOST_DIVERGENCE}. "
+            "Export the whole model, without --adapter."
+        )
+    log.info("They agree, to %.4f nats per token.", agreement.divergence)
 
 
 def _check_stages(folder: RunFolder, plan: Plan, step: int) -> None:
@@ -152,7 +195,7 @@ def _save(
         modules_to_save=whole or None,
     )
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Model has `tie_word_embeddings=True`")  # They are meant to part.
+        warnings.filterwarnings("ignore", _UNTIED_WARNING)
         adapted = get_peft_model(base, config, revision=revision)
     for name, (a, b) in factors.items():
         base.get_parameter(f"{name}.lora_A.default.weight").copy_(a)

@@ -1,7 +1,7 @@
 """`adapt export`: a run as a plain model, a peft adapter or a GGUF file."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from adapt.console import log
 from adapt.corpus import Corpus
 from adapt.errors import AdaptError
 from adapt.files import atomic_folder, require_unused
-from adapt.recipe import Recipe, load_recipe
+from adapt.recipe import Recipe, Role, load_recipe
 from adapt.release.licence import inherited_licences
 from adapt.run_folder import RunFolder, TrainingRecord, require_whole, step_record
 from adapt.training.checkpoints import best_checkpoint, list_checkpoints, steps_done
@@ -19,8 +19,6 @@ from adapt.training.plan import Plan
 
 # Of each kind of text, this much must get the same ids from llama.cpp as from the model's own tokenizer.
 _GGUF_CHECK_BYTES = 100_000
-# Some 3,000 tokens, which a laptop scores in a minute or two with a model of billions of parameters.
-_QUANTIZATION_CHECK_BYTES = 30_000
 
 
 def export(
@@ -56,7 +54,8 @@ def export(
 
             if recipe.tokenizer.prune:
                 log.warning("An adapter keeps all of its base's tokens, whatever `tokenizer.prune` says.")
-            export_adapter(folder, Plan.of(record.resolved), step, hub, recipe.base, draft)
+            texts = _check_texts(folder)
+            export_adapter(folder, Plan.of(record.resolved), step, hub, recipe.base, texts, draft)
         else:
             write_model(draft)
         base, instruct = hub.fetch_notices(recipe.base), hub.fetch_notices(recipe.instruct)
@@ -109,7 +108,7 @@ def foretell_gguf(folder: RunFolder) -> None:
 
 
 def _write_gguf(folder: RunFolder, write_model: Callable[[Path], None], file: Path, kind: str | None) -> None:
-    from adapt.release import gguf
+    from adapt.release import gguf, gguf_weights
     from adapt.release.llama_cpp import LlamaCpp
     from adapt.release.modelfile import write_modelfile
 
@@ -119,23 +118,27 @@ def _write_gguf(folder: RunFolder, write_model: Callable[[Path], None], file: Pa
         )
     require_whole(folder.corpus, folder.initial)
     tools = LlamaCpp.find(quantizes=bool(kind))
-    texts, summary = list(_gguf_check_texts(folder)), step_record(folder.tokenizer)["summary"]
+    by_role, summary = _check_texts(folder), step_record(folder.tokenizer)["summary"]
+    texts = [text for role in by_role.values() for text in role]
     log.info("Checking the tokenizer under llama.cpp")
     gguf.check_tokenizer(tools, folder.initial, texts, summary)
     log.info("Converting the model")
     with TemporaryDirectory(dir=file.parent) as temporary:
-        write_model(model := Path(temporary))
-        gguf.write_gguf(tools, model, texts, summary, file)
-        if kind:
-            log.info("Quantising it")
-            held_out = Corpus(folder.corpus).held_out("target", _QUANTIZATION_CHECK_BYTES)
-            file = gguf.quantize(tools, model, file, kind, held_out)
-        write_modelfile(model, file)
+        model = Path(temporary)
+        write_model(model)
+        pre_tokenizer = gguf.write_gguf(tools, model, texts, summary, file)
+        file = gguf_weights.check_and_quantize(tools, model, file, by_role, kind)
+        needs_recent_ollama = gguf.needs_recent_ollama(model, pre_tokenizer, summary)
+        write_modelfile(model, file, needs_recent_ollama=needs_recent_ollama)
+    if needs_recent_ollama:
+        log.info("This model needs Ollama 0.30 or later. Earlier ones refuse it with `unknown parameter`.")
 
 
-def _gguf_check_texts(folder: RunFolder) -> Iterator[str]:
-    """With some training text, since a small corpus holds out too little to show a difference."""
-    splits = Corpus(folder.corpus)
-    for role in ("target", "replay"):
-        yield from splits.held_out(role, _GGUF_CHECK_BYTES)
-        yield from (document[:1000] for document in islice(splits.train(role), _GGUF_CHECK_BYTES // 1000))
+def _check_texts(folder: RunFolder) -> dict[str, list[str]]:
+    """Held-out text by role, and then some training text, since a small corpus holds out very little."""
+    splits, texts = Corpus(folder.corpus), {}
+    roles: tuple[Role, ...] = ("target", "replay")
+    for role in roles:
+        trained = (document[:1000] for document in islice(splits.train(role), _GGUF_CHECK_BYTES // 1000))
+        texts[role] = [*splits.held_out(role, _GGUF_CHECK_BYTES), *trained]
+    return {role: documents for role, documents in texts.items() if documents}

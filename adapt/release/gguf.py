@@ -3,27 +3,30 @@
 A GGUF file does not hold its pre-tokenizer, only the name of one that is built into llama.cpp. With the
 wrong one, the model still runs, but on tokens that it never learnt. So every conversion is followed by
 `llama-tokenize` on text from the corpus. A single id that differs is a refusal, unless the pre-tokenizer
-needs a stand-in (`stand_in.py`): then a few may, and are counted.
+needs a stand-in (`stand_in.py`): then a few may, and are counted. `gguf_weights.py` checks the weights.
 """
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from adapt.console import format_size, log
+from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.release.llama_cpp import LlamaCpp
-from adapt.release.modelfile import stop_tokens
+from adapt.release.modelfile import assistant_template, stop_tokens
 from adapt.release.stand_in import MOST_CHANGED, StandIn, changed_share
 from adapt.tokenizer import BYTE_TOKEN, CONFIG, PROBES, SENTENCEPIECE, TextTokenizer, llama_cpp_pre_tokenizers
 from adapt.tokenizer import load as load_tokenizer
 
-_PERPLEXITY_WINDOW = 512  # llama.cpp's own default.
+# Ollama before 0.30 runs these in an engine of its own, which has a fixed pre-tokenizer for each family.
+_OLLAMA_ENGINE_FAMILIES = (
+    *("deepseek", "gemma3", "gemma4", "glm", "gpt_oss", "laguna", "lfm2", "llama4", "ministral3", "mistral3"),
+    *("nemotron_h", "olmo3", "qwen3"),
+)
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -79,42 +82,26 @@ def check_tokenizer(tools: LlamaCpp, model: Path, texts: Sequence[str], summary:
         _compare_ids(tools, file, tokenizer, texts, summary)
 
 
-def write_gguf(tools: LlamaCpp, model: Path, texts: Sequence[str], summary: Json, file: Path) -> None:
-    """Convert the model in its own precision, and check the file as `check_tokenizer` does."""
+def write_gguf(tools: LlamaCpp, model: Path, texts: Sequence[str], summary: Json, file: Path) -> str:
+    """Convert the model in its own precision, and check the file as `check_tokenizer` does.
+
+    Returns llama.cpp's name for the pre-tokenizer.
+    """
     tokenizer = load_tokenizer(model)
     name = _convert(tools, model, tokenizer, texts, summary, file, f"--model-name={file.stem}")
     count, changed = _compare_ids(tools, file, tokenizer, texts, summary)
     log.info("llama.cpp gives %s of %s ids on text from the corpus.", f"{count - changed:,}", f"{count:,}")
-    if _ollama_cuts_otherwise(name, read_json(model / "config.json")["model_type"]):
-        log.warning(
-            "Ollama 0.24 ignores this model's pre-tokenizer, and cuts its words. Run it in llama.cpp."
-        )
+    return name
 
 
-def quantize(tools: LlamaCpp, model: Path, file: Path, kind: str, held_out: Sequence[str]) -> Path:
-    """Put a quantised file in the place of `file`, and say what that costs on held-out text."""
-    quantized = file.with_stem(f"{file.stem}-{kind.upper()}")
-    tools.quantize(file, kind, quantized)
-    text = "\n".join(held_out)
-    tokens = len(load_tokenizer(model).encode([text])[0])
-    context = read_json(model / "config.json").get("max_position_embeddings", _PERPLEXITY_WINDOW)
-    if (window := min(_PERPLEXITY_WINDOW, context, tokens // 2)) < 8:
-        log.warning("There is too little held-out text to measure what quantising costs.")
-    else:
-        before, after = (
-            math.log2(tools.perplexity(each, text, window)) * tokens / len(text.encode())
-            for each in (file, quantized)
-        )
-        log.info("Quantising takes held-out text from %.3f to %.3f bits per byte.", before, after)
-    sizes = (format_size(each.stat().st_size) for each in (file, quantized))
-    log.info("It takes the file from %s to %s.", *sizes)
-    file.unlink()
-    return quantized
-
-
-def _ollama_cuts_otherwise(pre_tokenizer: str, model_type: str) -> bool:
-    """Its copy of llama.cpp lacks `qwen35`, and its own engine, which runs Qwen 3, has a fixed regex."""
-    return pre_tokenizer == "qwen35" or (model_type.startswith("qwen3") and pre_tokenizer != "qwen2")
+def needs_recent_ollama(model: Path, pre_tokenizer: str, summary: Json) -> bool:
+    """Whether Ollama before 0.30 would cut text into other tokens than llama.cpp does."""
+    model_type = read_json(model / "config.json")["model_type"]
+    if not model_type.startswith(_OLLAMA_ENGINE_FAMILIES):
+        return pre_tokenizer == "qwen35"  # Its copy of llama.cpp lacks that one.
+    has_base_s_cuts = summary["method"] == "keep" or summary.get("splitter") == "base"
+    # That engine also has its own SentencePiece, whose ids this export cannot check.
+    return not (has_base_s_cuts and load_tokenizer(model).spelling.byte_level)
 
 
 def _stand_in(tokenizer: TextTokenizer) -> StandIn:
@@ -178,8 +165,12 @@ def _convert(
 def _write_converter_input(model: Path, tokenizer: TextTokenizer, folder: Path) -> None:
     """Link the model's files into `folder`, and state there what the converter would otherwise guess."""
     folder.mkdir()
+    config, left_out = read_json(model / CONFIG), [CONFIG, SENTENCEPIECE]
+    if not assistant_template(model):  # llama.cpp and Ollama would start a chat with any file that has one.
+        config.pop("chat_template", None)
+        left_out += ["chat_template.jinja", "chat_template.json", "additional_chat_templates"]
     for path in model.iterdir():
-        if path.name not in (CONFIG, SENTENCEPIECE):
+        if path.name not in left_out:
             (folder / path.name).symlink_to(path.resolve())
     is_special = tokenizer.backend.encode("a").special_tokens_mask
     first_id = tokenizer.encode(["a"])[0][0]
@@ -190,7 +181,7 @@ def _write_converter_input(model: Path, tokenizer: TextTokenizer, folder: Path) 
         "add_eos_token": bool(is_special[-1]),
         "add_prefix_space": tokenizer.bytes_of(first_id).startswith(b" "),
     }
-    write_json(folder / CONFIG, read_json(model / CONFIG) | stated)
+    write_json(folder / CONFIG, config | stated)
     if not tokenizer.spelling.byte_level:
         (folder / SENTENCEPIECE).write_bytes(_as_sentencepiece(tokenizer))
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from adapt import tokenizer
-from adapt.data.chat_template import ChatTemplate, Rejected
+from adapt.data.chat_template import ChatTemplate, Rejected, stop_ids
 from adapt.errors import AdaptError
 from adapt.files import read_record, write_text
 from adapt.model.storage import listed_ids
@@ -25,16 +25,52 @@ _GO_TEMPLATE = """\
 {{- else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}{{ AFTER_ASSISTANT }}{{ end }}
 {{- end }}
 {{- end }}"""
+# Ollama records REQUIRES, but does not enforce it for a local file. It does refuse an unknown parameter.
+_RECENT_OLLAMA = """\
+# Ollama before 0.30 cuts this model's text into the wrong tokens. If it reports an unknown parameter,
+# update Ollama. Do not remove the parameter: it is there to stop those versions, and changes nothing else.
+REQUIRES 0.30.0
+PARAMETER draft_num_predict 0
+"""
 
 
-def write_modelfile(model: Path, file: Path) -> None:
+def write_modelfile(model: Path, file: Path, *, needs_recent_ollama: bool = False) -> None:
     """Write it beside `file`, which is the GGUF of `model`."""
-    vocabulary, template = tokenizer.load(model), ChatTemplate.load(model)
-    # Ollama adds the start token where the tokenizer does.
-    added_start = "" if vocabulary.missing_start else vocabulary.decode([[vocabulary.start_id]])[0]
-    go = _go_template(template, added_start) if template else "{{ .Prompt }}"
-    stops = (f'PARAMETER stop "{token}"\n' for token in stop_tokens(model, vocabulary))
-    write_text(file.with_name("Modelfile"), f'FROM "./{file.name}"\nTEMPLATE """{go}"""\n{"".join(stops)}')
+    vocabulary = tokenizer.load(model)
+    go, stops = "{{ .Prompt }}", stop_tokens(model, vocabulary)
+    if template := assistant_template(model):
+        # Ollama adds the start token where the tokenizer does.
+        added_start = "" if vocabulary.missing_start else vocabulary.decode([[vocabulary.start_id]])[0]
+        go = _go_template(template, added_start)
+        if template.turn_end is None:
+            stops.append(_text_after_answer(template))
+    lines = [f'FROM "./{file.name}"\n', _RECENT_OLLAMA if needs_recent_ollama else ""]
+    lines += [f'TEMPLATE """{go}"""\n', *(f'PARAMETER stop "{stop}"\n' for stop in dict.fromkeys(stops))]
+    write_text(file.with_name("Modelfile"), "".join(lines))
+
+
+def assistant_template(model: Path) -> ChatTemplate | None:
+    """Return the chat template, unless the model would not stop at the end of its answer.
+
+    Many bases, such as Qwen's, come with the template of their assistant, and have never learnt to use it.
+    """
+    if not (template := ChatTemplate.load(model)):
+        return None
+    try:
+        if template.turn_end is None:
+            return template if _text_after_answer(template) else None
+    except Rejected as error:
+        raise _unwritable(error) from error
+    return template if template.turn_end in stop_ids(model) else None
+
+
+def _text_after_answer(template: ChatTemplate) -> str:
+    """Where no token ends a turn, this text does, as in `User:`."""
+    return _between(template, _TURNS)[2].strip().partition("\n")[0]
+
+
+def _unwritable(error: Rejected) -> AdaptError:
+    return AdaptError(f"Cannot write Ollama's template, because {error}. Correct chat_template.jinja.")
 
 
 def stop_tokens(model: Path, vocabulary: tokenizer.TextTokenizer) -> list[str]:
@@ -48,7 +84,7 @@ def _go_template(template: ChatTemplate, added_start: str) -> str:
     try:
         opening, after_user, after_assistant, prompt = _between(template, _TURNS)
     except Rejected as error:
-        raise AdaptError(f"Cannot write Ollama's template, as {error}. Mend chat_template.jinja.") from error
+        raise _unwritable(error) from error
     # Where a template has no place for a system prompt, it leads the first question.
     before_system, after_system = opening, "\n\n"
     with suppress(Rejected):

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from adapt.embeddings import initialize
 from adapt.model.quantization import preload_bitsandbytes
+from adapt.release import adapter as adapter_module
 from tests.model.families import CONFIGS, published_model
 from tests.projects import Project, adapt
 from tests.tiny_models import save_base, save_sibling, tiny_model
@@ -75,6 +76,23 @@ def test_what_an_initialiser_has_changed_or_untied_is_held_whole(tmp_path, monke
     monkeypatch.setattr(initialize, "save_model", change_and_save)
     config = assert_adapter_gives_the_model(trained(tmp_path, tiny_model(), LORA))
     assert config["modules_to_save"] == ["model.layers.0.mlp.down_proj", "model.embed_tokens", "lm_head"]
+
+
+def test_an_adapter_that_is_another_model_is_refused(tmp_path, monkeypatch, capsys):
+    project = trained(tmp_path, tiny_model().bfloat16(), LORA)
+    assert adapt("export", project.output, "--adapter", "--to", tmp_path / "right") == 0
+    monkeypatch.setattr(adapter_module, "LORA_SCALE", 4 * adapter_module.LORA_SCALE)
+    assert adapt("export", project.output, "--adapter", "--to", tmp_path / "wrong") == 2
+    assert "does not predict what the model does" in capsys.readouterr().err
+    assert not (tmp_path / "wrong").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gpt2", "gemma4", "qwen3_5", "qwen3_moe"])
+def test_a_base_in_16_bits_passes_the_check(tmp_path, family):
+    model = published_model(family) if family in CONFIGS else tiny_model(family)
+    project = trained(tmp_path, model.bfloat16(), LORA)
+    assert adapt("export", project.output, "--adapter", "--to", tmp_path / "adapter") == 0
 
 
 @pytest.mark.slow

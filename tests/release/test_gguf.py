@@ -1,21 +1,28 @@
 """llama.cpp's own converter and programs, on toy models with real tokenizers."""
 
+import hashlib
 import json
+import re
 import sys
+import tarfile
 
 import pytest
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from adapt import tokenizer
 from adapt.errors import AdaptError
+from adapt.release import gguf_weights
+from adapt.release import llama_cpp as llama_cpp_module
+from adapt.release.agreement import Reference
 from adapt.release.gguf import check_tokenizer, pre_tokenizer_name
-from adapt.release.llama_cpp import LlamaCpp
+from adapt.release.llama_cpp import LlamaCpp, fetch_converter
 from adapt.release.stand_in import StandIn, changed_share
 from tests import real_tokenizers
+from tests.model.families import published_model
 from tests.projects import Project, adapt, finish, start
-from tests.tiny_models import SAMPLES, tiny_model
+from tests.tiny_models import SAMPLES, save_base, tiny_model
 
 UNSEEN = (SAMPLES / "kannada" / "science.txt").read_text().splitlines()[0]
 ONE_STEP = ("training.stages=[{train: new_rows, tokens: 160}]", "--until", "training")
@@ -35,15 +42,16 @@ def disagreeing(tmp_path):
     """Stand-ins for llama.cpp: a converter that does nothing, and a tokenizer that gives one wrong id."""
     tools = LlamaCpp(tmp_path / "convert_hf_to_gguf.py", tmp_path)
     tools.converter.write_text("class ModelBase: pass\ndef main(): pass\n")
-    (tmp_path / "llama-tokenize").write_text("#!/bin/sh\necho '[0]'\n")
-    (tmp_path / "llama-tokenize").chmod(0o755)
+    for name in ("llama-tokenize", "llama-perplexity"):
+        (tmp_path / name).write_text("#!/bin/sh\necho '[0]'\n")
+        (tmp_path / name).chmod(0o755)
     return tools
 
 
-def project_on(save_tokenizer, folder, family="llama"):
+def project_on(save_tokenizer, folder, family="llama", **settings):
     base = save_tokenizer(folder / "base")
     vocabulary = tokenizer.load(base)
-    tiny_model(family, rows=vocabulary.size, **vocabulary.special_ids).save_pretrained(base)
+    tiny_model(family, rows=vocabulary.size, **vocabulary.special_ids, **settings).save_pretrained(base)
     return Project.create(folder, base)
 
 
@@ -122,7 +130,8 @@ def test_khmer_is_converted_though_it_changes_the_converter_s_probe(llama_cpp, t
 
 @pytest.mark.slow
 def test_a_sentencepiece_base_keeps_the_order_of_its_merges(llama_cpp, tmp_path):
-    project = project_on(real_tokenizers.mistral, tmp_path, "mistral")
+    # llama.cpp ignores Mistral's sliding window, so with the toy's short one the export would be refused.
+    project = project_on(real_tokenizers.mistral, tmp_path, "mistral", sliding_window=None)
     assert project.run(*ONE_STEP) == 0
     status, file = export_gguf(project)
     assert status == 0
@@ -171,14 +180,85 @@ def test_tokens_count_as_changed_where_they_differ_and_not_after(tiny_base):
 def test_a_converter_that_cannot_be_fetched_is_explained(
     disagreeing, finished, tmp_path, monkeypatch, capsys
 ):
-    disagreeing.converter.unlink()
+    """The converter that lies on PATH is not used in its place."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *_, **__: tmp_path)
     monkeypatch.setattr("sys.executable", "/bin/false")
     assert adapt("export", finished.output, "--to", tmp_path / "out", "--quantize", "Q4_K_M") == 2
     assert "needs llama-quantize" in capsys.readouterr().err
     assert adapt("export", finished.output, "--to", tmp_path / "out", "--gguf") == 2
-    assert "add the folder with convert_hf_to_gguf.py to PATH" in capsys.readouterr().err
+    assert "set ADAPT_GGUF_CONVERTER" in capsys.readouterr().err
+
+
+def test_the_user_may_name_a_converter(disagreeing, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ADAPT_GGUF_CONVERTER", str(disagreeing.converter))
+    assert LlamaCpp.find() == disagreeing
+    disagreeing.converter.unlink()
+    with pytest.raises(AdaptError, match=r"ADAPT_GGUF_CONVERTER is .* not a file"):
+        LlamaCpp.find()
+
+
+def test_a_download_with_another_checksum_is_refused(tmp_path, monkeypatch):
+    name = f"llama_cpp_python-{llama_cpp_module._VERSION}"
+    (tmp_path / "setup.py").write_text("raise SystemExit('It ran.')")
+    with tarfile.open(source := tmp_path / f"{name}.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "setup.py", f"{name}/setup.py")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *_, **__: tmp_path / "cache")
+    with pytest.raises(AdaptError, match=f"Got +{hashlib.sha256(source.read_bytes()).hexdigest()}"):
+        fetch_converter()
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_gemma_is_refused_only_if_llama_cpp_would_ignore_its_lm_head(llama_cpp, tmp_path, capsys, tied):
+    # Gemma's tokenizer is of the same kind, but puts no space before a text.
+    backend = Tokenizer.from_file(str(real_tokenizers.mistral(tmp_path / "mistral") / "tokenizer.json"))
+    backend.normalizer = normalizers.Replace(" ", "▁")
+    backend.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    base = tmp_path / "gemma"
+    PreTrainedTokenizerFast(tokenizer_object=backend, **roles).save_pretrained(base)
+    vocabulary = tokenizer.load(base)
+    settings = {"vocab_size": vocabulary.size, "query_pre_attn_scalar": 8, **vocabulary.special_ids}
+    published_model("gemma2", tie_word_embeddings=tied, **settings).save_pretrained(base)
+    project = Project.create(tmp_path, base)
+    assert project.run(*ONE_STEP) == 0
+    status, file = export_gguf(project)
+    errors = capsys.readouterr().err
+    assert (status, file.parent.exists()) == ((0, True) if tied else (2, False)), errors
+    assert ("they agree, to 0.000" if tied else "the untied LM head") in errors
+
+
+@pytest.mark.slow
+def test_quantising_that_costs_too_much_is_refused(llama_cpp, tmp_path, monkeypatch, capsys):
+    project = Project.create(tmp_path, save_base(tmp_path / "base"))
+    training = "training.stages=[{train: all, tokens: 16k, lr: 1e-2}]", "training.checkpoint_every=100"
+    assert project.run(*training, "--until", "training") == 0
+
+    def quantize_another_model(tools, file, kind, quantized):
+        tools.convert(project.output / "initial", "superbpe", quantized, "--model-name=untrained")
+
+    monkeypatch.setattr(LlamaCpp, "quantize", quantize_another_model)
+    assert adapt("export", project.output, "--to", tmp_path / "out", "--quantize", "q2_k") == 2
+    assert re.search(r"Quantising to q2_k takes target text .* limit is 10%", capsys.readouterr().err)
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_tokens_that_cost_too_much_are_refused(disagreeing, finished):
+    loaded = tokenizer.load(finished.output / "model")
+    reference = Reference(AutoModelForCausalLM.from_pretrained(finished.output / "model"), loaded)
+    in_bytes = [loaded.ids[loaded.spelling.token_of(bytes([byte]))] for byte in UNSEEN.encode()]
+    (disagreeing.programs / "llama-tokenize").write_text(
+        f"#!/bin/sh\necho '{[loaded.start_id, *in_bytes]}'\n"
+    )
+    with pytest.raises(AdaptError, match=r"costs \+\d+.*limit is 3%.\n.*splitter: llama.cpp"):
+        gguf_weights._check_other_tokens(disagreeing, finished.output, reference, "target", UNSEEN)
 
 
 @pytest.mark.parametrize("method", ["bpe", "unigram"])

@@ -3,12 +3,14 @@
 import re
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GenerationConfig
 
 import adapt as api
+from adapt.data.chat_template import ChatTemplate
 from adapt.data.start_token import add_start_token
 from adapt.release.modelfile import write_modelfile
 from tests.data.test_chat import conversation, real_template, save_talks
+from tests.model.families import CONFIGS, published_model
 from tests.ollama_server import Ollama
 from tests.projects import Project, adapt, finish, start
 from tests.tiny_models import CHAT_TEMPLATE, SAMPLES, save_base, tiny_model
@@ -66,6 +68,7 @@ def test_a_default_run_answers_in_ollama_as_in_transformers(ollama, program, tmp
     for family in FAMILIES:
         real_template(family, tiny_base).tokenizer.save_pretrained(folder := tmp_path / family)
         add_start_token(folder)
+        GenerationConfig(eos_token_id=ChatTemplate.load(folder).turn_end).save_pretrained(folder)
         write_modelfile(folder, exported / "tiny-Q4_K_M.gguf")
         ollama.create(exported)
         own = AutoTokenizer.from_pretrained(folder)
@@ -74,3 +77,27 @@ def test_a_default_run_answers_in_ollama_as_in_transformers(ollama, program, tmp
             assert "<s>" + written == own.apply_chat_template(
                 turns, add_generation_prompt=True, tokenize=False
             )
+
+
+@pytest.mark.parametrize("family", ["qwen3", "lfm2"])
+def test_ollama_either_gives_the_model_s_ids_or_refuses_it(ollama, program, tmp_path, family):
+    """The base has a chat template that it has never learnt, as Qwen's bases do."""
+    program("llama-tokenize")
+    model = published_model(family, vocab_size=301) if family in CONFIGS else tiny_model(family, rows=301)
+    base = save_base(tmp_path / "base", model)
+    loaded = AutoTokenizer.from_pretrained(base, chat_template=CHAT_TEMPLATE.replace("</s>", "<|over|>"))
+    loaded.add_tokens(["<|over|>"], special_tokens=True)
+    loaded.save_pretrained(base)
+    project, exported = Project.create(tmp_path, base), tmp_path / "exported"
+    assert project.run("training.stages=[{train: new_rows, tokens: 160}]", "--until", "training") == 0
+    assert adapt("export", project.output, "--to", exported, "--gguf") == 0
+    assert b"tokenizer.chat_template" not in (exported / "tiny.gguf").read_bytes()
+    assert "REQUIRES 0.30.0" in (exported / "Modelfile").read_text()
+
+    if ollama.version() < (0, 30):
+        with pytest.raises(AssertionError, match="unknown parameter"):
+            ollama.create(exported)
+    else:
+        ollama.create(exported)
+        _, *ids = AutoTokenizer.from_pretrained(project.output / "model")(ANSWER).input_ids
+        assert ollama.ids(ANSWER)[: len(ids)] == ids
