@@ -13,6 +13,7 @@ from a dictionary. The layers have never seen such a mean, so here a token gets 
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from adapt.console import log
+from adapt.embeddings.comprehension import TranslationTest
 from adapt.embeddings.interface import Inputs, NewEmbeddings
 from adapt.embeddings.lexicon import translate_tokens
 from adapt.embeddings.untied_head import BigramTeacher, with_fitted_head
@@ -46,11 +48,23 @@ def initialize(inputs: Inputs) -> NewEmbeddings:
     return with_fitted_head(inputs, _translate(inputs), BigramTeacher)
 
 
+def translation_gains(
+    inputs: Inputs, test: TranslationTest, made: NewEmbeddings | None = None
+) -> list[float]:
+    """Score this initialiser on a test. Embeddings already `made` serve unless the test withholds words."""
+    if made is None or test.withheld_words:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(inputs.seed)
+            made = with_fitted_head(inputs, _translate(inputs, test.withheld_words), BigramTeacher)
+    return test.gains(inputs.frozen_with(made), inputs.tokenizer)
+
+
 @torch.no_grad()
-def _translate(inputs: Inputs) -> NewEmbeddings:
+def _translate(inputs: Inputs, withheld_words: Collection[str] = ()) -> NewEmbeddings:
     """The new tokens' embeddings and, unless it is tied to those, their LM head."""
     filler = None if inputs.base_knows_language else _commonest_word(inputs)
-    weights = translate_tokens(inputs.corpus, inputs.tokenizer, inputs.base_tokenizer)[inputs.new_ids]
+    weights = translate_tokens(inputs.corpus, inputs.tokenizer, inputs.base_tokenizer, withheld_words)
+    weights = weights[inputs.new_ids]
     base = inputs.load_base()
     old = base.get_input_embeddings().weight[: inputs.base_tokenizer.size].float()
     words, support = choose_words(weights[:, : len(old)], normalize(old - old.mean(0)))
@@ -75,10 +89,7 @@ def _check_coverage(inputs: Inputs, sureness: Tensor) -> list[str]:
     if share >= _LEAST_USEFUL_SHARE:
         log.info("%s", coverage)
         return []
-    return [
-        f"{coverage} So few say little. Give more translations, or set `embeddings.init` to `grafted` or "
-        "`calibrated`, which predict text better."
-    ]
+    return [f"{coverage} That is too little to teach the model much. Give more translations."]
 
 
 def _commonest_word(inputs: Inputs) -> int:

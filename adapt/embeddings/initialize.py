@@ -18,15 +18,16 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTr
 from adapt import registry, tokenizer
 from adapt.console import format_size, log
 from adapt.corpus import Corpus
-from adapt.data.token_store import open_store
+from adapt.data.token_store import Stream, open_store
+from adapt.embeddings import aligned
+from adapt.embeddings.comprehension import TranslationTest, is_clearly_higher
 from adapt.embeddings.interface import JUDGED_REPLAY_BATCHES, Inputs, NewEmbeddings, Pieces
 from adapt.embeddings.subword_mean import embedded_pieces, resize_embeddings
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.model.hardware import memory_available
 from adapt.model.packed import check_conformance
-from adapt.model.scoring import FrozenModel
-from adapt.model.storage import context_length, copy_model, is_tied, listed_ids, load_model, save_model
+from adapt.model.storage import context_length, is_tied, listed_ids, load_model, save_model
 from adapt.run_folder import RunFolder
 
 _NEW_IDS = "new_token_ids.json"
@@ -36,11 +37,6 @@ _SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _MAX_REPLAY_LOSS_RATIO = 1.05
 # The text that ranks initialisers is only the beginnings of documents, where new tokens cost least.
 _COMPARED_BASE_TOKENS = 4096
-_UNDERSTANDING_NOT_COMPARED = (
-    "`aligned` is left out only because it predicts text worse. If the base knows the language poorly, it "
-    "may still understand more. `auto` compares that on held-out pairs from `data.parallel`, and had none. "
-    "Give more pairs, or set `embeddings.init: aligned`."
-)
 
 
 def initialize_base(
@@ -70,12 +66,16 @@ def initialize_base(
 
 
 def prepare_inputs(base: Path, folder: RunFolder, seed: int, precision: str = "auto") -> Inputs:
-    model, base_tokenizer, new_tokenizer = (
-        load_model(base),
-        tokenizer.load(base),
-        tokenizer.load(folder.tokenizer),
-    )
-    pieces = embedded_pieces(model, tokenizer.base_pieces(base, folder.tokenizer))
+    corpus, streams = Corpus(folder.corpus), open_store(folder.tokens)
+    return build_inputs(base, folder.tokenizer, corpus, streams, seed, precision)
+
+
+def build_inputs(
+    base: Path, tokenizer_folder: Path, corpus: Corpus, streams: Sequence[Stream], seed: int, precision: str
+) -> Inputs:
+    model = load_model(base)
+    base_tokenizer, new_tokenizer = tokenizer.load(base), tokenizer.load(tokenizer_folder)
+    pieces = embedded_pieces(model, tokenizer.base_pieces(base, tokenizer_folder))
     resize_embeddings(model, pieces, base_tokenizer.size, seed)
     _carry_special_ids(model, pieces, new_tokenizer.special_ids)
     return Inputs(
@@ -85,8 +85,8 @@ def prepare_inputs(base: Path, folder: RunFolder, seed: int, precision: str = "a
         tokenizer=new_tokenizer,
         pieces=pieces,
         new_ids=[token for token, spelling in enumerate(pieces) if len(spelling) != 1],
-        corpus=Corpus(folder.corpus),
-        streams=open_store(folder.tokens),
+        corpus=corpus,
+        streams=streams,
         seed=seed,
         precision=precision,
     )
@@ -96,7 +96,7 @@ def _compare_with_base(inputs: Inputs, embeddings: NewEmbeddings) -> Json:
     """What the new tokens buy and cost on held-out text, before any training. The plan shows it."""
     if (tokens := int(_COMPARED_BASE_TOKENS * _token_ratio(inputs))) > inputs.held_out_tokens:
         inputs = replace(inputs, held_out_tokens=tokens)
-    loss = _with(inputs, embeddings).loss(inputs.held_out_batches(inputs.tokenizer))
+    loss = inputs.frozen_with(embeddings).loss(inputs.held_out_batches(inputs.tokenizer))
     unties = bool(embeddings.lm_head_ids) and is_tied(inputs.model)
     return {
         "token_ratio": _token_ratio(inputs),
@@ -113,25 +113,30 @@ def _token_ratio(inputs: Inputs) -> float:
 
 
 def _choose(inputs: Inputs, budget: int) -> tuple[str, NewEmbeddings]:
-    """Choose for `auto`. Translations give meaning, unless they are few or the base knows better."""
+    """Choose for `auto`. Translations give meaning, unless they are few or the base understands as much."""
     names = registry.auto_initializers(budget)
     if not inputs.has_translations:
         return _lowest_loss(inputs, names)
-    aligned = _run_named(inputs, "aligned")
-    covers_text = not aligned.warnings  # It warns of nothing but too few translations.
+    translated = _run_named(inputs, "aligned")
+    covers_text = not translated.warnings  # It warns of nothing but too few translations.
     if covers_text and not inputs.base_knows_language:
-        return "aligned", aligned
-    pairs = inputs.translation_batches() if covers_text else []
-    batches = pairs or inputs.held_out_batches(inputs.tokenizer)
-    candidates = ("aligned", aligned), _lowest_loss(inputs, names)
-    name, best = min(candidates, key=lambda candidate: _with(inputs, candidate[1]).loss(batches))
-    if name == "aligned":
-        return name, best
-    if covers_text and not pairs:
-        return name, replace(best, warnings=[*best.warnings, _UNDERSTANDING_NOT_COMPARED])
-    reason = "the base knows the language better" if covers_text else "the translations are too few"
+        return "aligned", translated
+
+    name, other = _lowest_loss(inputs, names)
+    if covers_text:
+        test = TranslationTest.of(inputs.corpus, inputs.seed)
+        other_gains = test.gains(inputs.frozen_with(other), inputs.tokenizer)
+        # `aligned` predicts text worse, so it has to understand more by a clear margin.
+        if is_clearly_higher(aligned.translation_gains(inputs, test, translated), other_gains):
+            return "aligned", translated
+        reason = f"it understood no more of {len(test.pairs)} test translations than `{name}` did"
+    else:
+        held_out = inputs.held_out_batches(inputs.tokenizer)
+        if inputs.frozen_with(translated).loss(held_out) <= inputs.frozen_with(other).loss(held_out):
+            return "aligned", translated
+        reason = "the translations are too few"
     log.info("`aligned` is left out, as %s.", reason)
-    return name, best
+    return name, other
 
 
 def _lowest_loss(inputs: Inputs, names: Sequence[str]) -> tuple[str, NewEmbeddings]:
@@ -139,13 +144,13 @@ def _lowest_loss(inputs: Inputs, names: Sequence[str]) -> tuple[str, NewEmbeddin
     best = "subword_mean", NewEmbeddings()
     held_out = inputs.held_out_batches(inputs.tokenizer)
     replay = inputs.replay_batches[-JUDGED_REPLAY_BATCHES:]
-    best_loss, replay_before = map(_with(inputs, NewEmbeddings()).loss, (held_out, replay))
+    best_loss, replay_before = map(inputs.frozen_with(NewEmbeddings()).loss, (held_out, replay))
     for name in names:
         initializer = registry.INITIALIZERS[name]
         if initializer.auto_condition and not registry.load(initializer.auto_condition)(inputs):
             continue
         embeddings = registry.load(initializer.function)(inputs)
-        loss, replay_loss = map(_with(inputs, embeddings).loss, (held_out, replay))
+        loss, replay_loss = map(inputs.frozen_with(embeddings).loss, (held_out, replay))
         if loss < best_loss and replay_loss < _MAX_REPLAY_LOSS_RATIO * replay_before:
             best, best_loss = (name, embeddings), loss
         else:
@@ -165,13 +170,6 @@ def _run_named(inputs: Inputs, name: str) -> NewEmbeddings:
             f"`embeddings.init: {name}` gives this base weights that are not finite. Use `auto`."
         )
     return embeddings
-
-
-def _with(inputs: Inputs, embeddings: NewEmbeddings) -> FrozenModel:
-    """The model as it would be saved with those embeddings."""
-    model = copy_model(inputs.model)
-    embeddings.write_into(model, inputs.new_ids)
-    return FrozenModel(model, precision=inputs.precision)
 
 
 def _carry_special_ids(model: PreTrainedModel, pieces: Pieces, special_ids: dict[str, int]) -> None:

@@ -23,7 +23,7 @@ from adapt.data.token_store import Stream
 from adapt.model.layers import text_backbone
 from adapt.model.ngrams import Ngrams
 from adapt.model.packed import Batch, PackedModel
-from adapt.model.scoring import SHORT_WINDOW, FrozenModel, Window, batched_windows, scoring_batches
+from adapt.model.scoring import SHORT_WINDOW, FrozenModel, scoring_batches
 from adapt.model.storage import context_length, copy_model, is_tied, load_model
 from adapt.recipe import Role
 from adapt.tokenizer import TextTokenizer
@@ -38,7 +38,7 @@ _REPLAY_BATCHES = 8
 JUDGED_REPLAY_BATCHES = 2
 """How many of the last replay batches `auto` scores. A method that could overfit them leaves them out."""
 # Initialisers differ by tens of per cent, which this little text shows.
-_HELD_OUT_TOKENS, _HELD_OUT_PAIRS = 512, 64
+_HELD_OUT_TOKENS = 512
 # A model within 15% of the bigrams' held-out loss has little to gain from being fitted to them.
 _NEAR_BIGRAMS = 1.15
 # The bigrams give no probability at all to a token that the training text lacks.
@@ -135,6 +135,12 @@ class Inputs:
         head.data = head.data.float()
         return frozen
 
+    def frozen_with(self, embeddings: NewEmbeddings) -> FrozenModel:
+        """Copy `model` to run, as it would be saved with those embeddings."""
+        model = copy_model(self.model)
+        embeddings.write_into(model, self.new_ids)
+        return FrozenModel(model, precision=self.precision)
+
     def target_batches(self, count: int) -> list[Batch]:
         """Return that many batches of the new language's training text."""
         return self._batches(self._streams("target"), count)
@@ -178,16 +184,6 @@ class Inputs:
     @property
     def has_translations(self) -> bool:
         return any(self.corpus.train_pairs()) or any(self.corpus.dictionary())
-
-    def translation_batches(self) -> list[Batch]:
-        """Held-out sentences' translations, each scored after its sentence. Understanding lowers the loss."""
-        start, length = self.tokenizer.start_id, self._window
-        windows = []
-        for pivot, target in self.corpus.held_out_pairs()[:_HELD_OUT_PAIRS]:
-            sentence, translation = self.tokenizer.encode([f"{target}\n", pivot])
-            if len(sentence) + len(translation) <= length:
-                windows.append(Window([start, *sentence, *translation[:-1]], translation))
-        return [batch for _, batch in batched_windows(windows, start, SHORT_WINDOW)]
 
     @cached_property
     def base_knows_language(self) -> bool:

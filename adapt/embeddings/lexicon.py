@@ -10,7 +10,7 @@ or for a fragment of many words.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import regex
@@ -20,7 +20,7 @@ from adapt.corpus import Corpus, Pair
 from adapt.embeddings.stems import headword_shares
 from adapt.tokenizer import TextTokenizer
 
-_WORD = regex.compile(r"[\p{L}\p{M}\u200c\u200d]+")
+WORD = regex.compile(r"[\p{L}\p{M}\u200c\u200d]+")
 # A link is a token and a word in one pair, and takes 60 bytes. This is about 50,000 Bible verses.
 _MOST_LINKS = 25_000_000
 _MOST_WORDS = 5_000_000  # Of running text, in which stems are looked for.
@@ -34,9 +34,12 @@ _INNER_TOKEN_WEIGHT = 0.5
 _FIRST_PIECE_WEIGHT, _SHORTEST_FIRST_PIECE = 0.7, 4
 
 
-def translate_tokens(corpus: Corpus, tokenizer: TextTokenizer, base: TextTokenizer) -> csr_array:
-    """Return weights of shape (the tokenizer's size, the base's)."""
-    pairs, entries = _spread_sample(corpus), list(corpus.dictionary())
+def translate_tokens(
+    corpus: Corpus, tokenizer: TextTokenizer, base: TextTokenizer, withheld_words: Collection[str] = ()
+) -> csr_array:
+    """Return weights of shape (the tokenizer's size, the base's). `withheld_words` are in lower case."""
+    pairs = _spread_sample(corpus)
+    entries = [entry for entry in corpus.dictionary() if entry.target.lower() not in withheld_words]
     # An entry of several words has no one stem, and is aligned as a sentence would be.
     pairs += [entry for entry in entries if " " in entry.target]
     entries = [entry for entry in entries if " " not in entry.target]
@@ -93,7 +96,7 @@ def _model_one(
 
 def _spread_sample(corpus: Corpus) -> list[Pair]:
     """All the pairs or, if they have too many links, every so many of them."""
-    links = sum(2 * len(_WORD.findall(pair.pivot)) ** 2 for pair in corpus.train_pairs())
+    links = sum(2 * len(WORD.findall(pair.pivot)) ** 2 for pair in corpus.train_pairs())
     return list(itertools.islice(corpus.train_pairs(), 0, None, 1 + links // (2 * _MOST_LINKS)))
 
 
@@ -103,14 +106,14 @@ class _PivotWords:
     def __init__(self, texts: Sequence[str]) -> None:
         counts: dict[str, float] = defaultdict(float)
         for text in texts:
-            for place, word in enumerate(_WORD.findall(text)):
+            for place, word in enumerate(WORD.findall(text)):
                 counts[word] += 1 if place else 0.01  # The first word has its capital from its place.
         usual = {word.lower(): word for word in sorted(counts, key=counts.__getitem__)}
         self.spellings = list(usual.values())
         self.numbers = {word: number for number, word in enumerate(usual)}
 
     def bags(self, texts: Iterable[str]) -> csr_array:
-        rows = [[self.numbers[word.lower()] for word in _WORD.findall(text)] for text in texts]
+        rows = [[self.numbers[word.lower()] for word in WORD.findall(text)] for text in texts]
         return _bags(rows, len(self.spellings))
 
     def as_tokens(self, base: TextTokenizer) -> csr_array:
@@ -138,7 +141,7 @@ def _glosses(entries: Sequence[Pair], words: _PivotWords) -> tuple[list[str], cs
 
 
 def _word_counts(corpus: Corpus) -> Counter[str]:
-    words = (word for document in corpus.train("target") for word in _WORD.findall(document))
+    words = (word for document in corpus.train("target") for word in WORD.findall(document))
     return Counter(itertools.islice(words, _MOST_WORDS))
 
 

@@ -7,10 +7,13 @@ from scipy.sparse import csr_array
 from torch.nn.functional import normalize
 
 from adapt import tokenizer
+from adapt.corpus import Pair
 from adapt.embeddings import aligned, graft
+from adapt.embeddings.comprehension import TranslationTest
+from adapt.embeddings.initialize import prepare_inputs
 from adapt.embeddings.interface import Inputs, NewEmbeddings
 from adapt.model.storage import load_config
-from adapt.run_folder import step_record
+from adapt.run_folder import RunFolder, step_record
 from tests.corpus.translations import SENTENCES, tsv
 from tests.embeddings.steps import (
     WIDE,
@@ -84,7 +87,7 @@ def test_a_padded_base_needs_no_replay_text_and_the_record_says_how_little_was_t
     assert initialize(project, "aligned", with_dictionary(project), "data.replay=[]", "data.replay_share=0")
     assert all(weight.isfinite().all() for weight in project.weights("initial").values())
     (warning,) = step_record(project.output / "initial")["summary"]["warnings"]
-    assert "So few say little" in warning and "So few" in capsys.readouterr().err
+    assert "too little to teach" in warning and warning in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("override", ["embeddings.init=subword_mean", "tokenizer={method: keep}"])
@@ -113,19 +116,36 @@ def test_a_base_that_knows_the_language_keeps_the_subword_mean_of_untranslated_t
 
 
 @pytest.mark.parametrize("translations", [with_dictionary, with_pairs])
-@pytest.mark.parametrize(("knows", "kept"), [(False, "aligned"), (True, "subword_mean")])
-def test_auto_leaves_out_translations_that_harm_a_base_that_knows_the_language(
-    tmp_path, monkeypatch, translations, knows, kept
+@pytest.mark.parametrize(
+    ("knows", "gain", "kept"), [(False, 0, "aligned"), (True, 0, "subword_mean"), (True, 100, "aligned")]
+)
+def test_auto_goes_by_understanding_and_not_by_text_loss(
+    tmp_path, monkeypatch, translations, knows, gain, kept
 ):
     def harmful(inputs):
         return NewEmbeddings(30 * inputs.model.get_input_embeddings().weight.detach()[inputs.new_ids])
 
     project = project_on(tmp_path)
     monkeypatch.setattr(Inputs, "base_knows_language", knows)
+    monkeypatch.setattr(TranslationTest, "of", lambda *_: TranslationTest(SENTENCES[:8]))
+    monkeypatch.setattr(aligned, "translation_gains", lambda *_: [gain - 50] * 8)
     watch_initializers(monkeypatch, aligned=harmful, distilled=harmful, calibrated=harmful, grafted=harmful)
     assert initialize(project, "auto", translations(project)) == kept
-    warnings = " ".join(step_record(project.output / "initial")["summary"]["warnings"])
-    assert ("may still understand more" in warnings) == (knows and translations is with_dictionary)
+    assert step_record(project.output / "initial")["summary"]["warnings"] == []
+
+
+def test_withheld_words_are_not_read_for_the_test(project, tiny_base, monkeypatch):
+    initialize(project, "subword_mean", with_dictionary(project), "tokenizer.new_tokens=600")
+    inputs = prepare_inputs(tiny_base, RunFolder(project.output), seed=0)
+    monkeypatch.setattr(aligned, "_CONTEXT_SIZE", 0)
+    pairs = [Pair("and", " ಮತ್ತು"), Pair("to", " ಎಂದು")]
+    known, withheld = (
+        aligned.translation_gains(inputs, TranslationTest(pairs, withheld_words=frozenset(words)))
+        for words in ((), GLOSSES)
+    )
+    # Without their entries both words get the same embedding, so neither says anything of its translation.
+    assert withheld == pytest.approx([0, 0], abs=1e-4)
+    assert min(map(abs, known)) > 1e-3
 
 
 def test_auto_takes_it_where_translations_cover_the_text(project):
