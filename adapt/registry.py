@@ -17,6 +17,10 @@ STEPS = ("corpus", "tokenizer", "embeddings", "training", "evaluation", "release
 SMALL_BUDGET, LARGE_BUDGET = 200_000, 5_000_000
 _ANY_BUDGET = range(sys.maxsize)
 
+# Caps the default learning rate of a base that gets no new tokens. Without the cap, SmolLM2-135M lost
+# 11 points of raw accuracy on Russian topics. The value is a judgement: it is the rate of a listed stage.
+KEPT_TOKENIZER_MAX_LR = 2e-5
+
 
 @dataclass(frozen=True)
 class Initializer:

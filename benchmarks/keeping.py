@@ -1,7 +1,9 @@
-"""What new tokens cost a base that knows the language, beside `method: keep` at equal compute.
+"""What a base that knows the language keeps of it, with default settings and with 4,000 new tokens.
 
     python -m benchmarks.keeping CORPUS_DIR WORK_DIR [--languages spa rus] [--tokens 0 100000] [--base NAME]
+                                                     [--trials default extend]
 
+`default` leaves the number of new tokens to the run. `extend` is set beside `method: keep` at equal compute.
 The measures are those of `benchmarks.meaning`. Results are kept in the work folder, so a stopped benchmark
 goes on, and processes can share out the languages.
 """
@@ -22,9 +24,13 @@ from adapt.run_folder import RunFolder, step_record
 from benchmarks.meaning import flores, kept, score
 from benchmarks.quality_trials import BASE
 
-EXTEND = ("tokenizer.new_tokens=4000",)
-# A sequence then holds about as much text as with new tokens.
-KEEP = ("tokenizer.method=keep", "training.sequence_length=128")
+OVERRIDES = {
+    "default": (),
+    "extend": ("tokenizer.new_tokens=4000",),
+    # A sequence then holds about as much text as with new tokens.
+    "keep": ("tokenizer.method=keep", "training.sequence_length=128"),
+}
+TRIALS = ["default", "extend"]
 WRITTEN_TOKENS = 32
 
 
@@ -35,13 +41,16 @@ def main():
     parser.add_argument("--languages", nargs="+", default=["spa", "rus"])
     parser.add_argument("--tokens", nargs="+", type=int, default=[0, 100_000])
     parser.add_argument("--base", default=BASE)
+    parser.add_argument("--trials", nargs="+", choices=TRIALS, default=TRIALS)
     options = parser.parse_args()
 
     rows = []
     for language in options.languages:
         work = options.work.resolve() / Path(options.base).name / language
         work.mkdir(parents=True, exist_ok=True)
-        trials = dict(run_trials(options.corpus.resolve(), work, options.base, language, options.tokens))
+        trials = dict(
+            run_trials(options.corpus.resolve(), work, options.base, language, options.trials, options.tokens)
+        )
         base = trials["base"]
         for name, found in trials.items():
             rows.append(
@@ -58,7 +67,7 @@ def main():
     print_table(["", "", "centred", "raw", "bits per byte", "English", "writing speed", "seconds"], rows)
 
 
-def run_trials(corpora, work, base, language, budgets):
+def run_trials(corpora, work, base, language, trials, budgets):
     """Yield each trial's name and results. `seconds` are of the CPU, for initialising and training."""
     data = {"target": f"{corpora}/{language}_*.txt.gz", "replay": f"{corpora}/eng_*.txt.gz"}
     recipe = {"name": language, "language": language, "model": {"base": base}, "data": data}
@@ -66,17 +75,31 @@ def run_trials(corpora, work, base, language, budgets):
     setting = corpora, work, base, language
 
     yield "base", kept(work / "base.json", measure_base, corpora, base, language)
+    if "default" in trials:
+        yield from default_trials(setting, work, budgets)
+    if "extend" in trials:
+        yield from extend_trials(setting, work, budgets)
+
+
+def default_trials(setting, work, budgets):
+    for tokens in budgets:
+        budget, until = (tokens, "training") if tokens else (100_000, "embeddings")
+        found = kept(work / f"default-{tokens}.json", measure, *setting, "default", budget, until)
+        yield f"default ({found['new_tokens']:,} new tokens), {tokens:,} tokens", found
+
+
+def extend_trials(setting, work, budgets):
     # No budget changes how the embeddings start, so this run's are also the first trained one's.
-    start = kept(work / "extend-0.json", measure, *setting, EXTEND, 100_000, "embeddings")
+    start = kept(work / "extend-0.json", measure, *setting, "extend", 100_000, "embeddings")
     yield f"`{start['init']}`, untrained", start
     for tokens in filter(None, budgets):
-        trained = kept(work / f"extend-{tokens}.json", measure, *setting, EXTEND, tokens, "training")
+        trained = kept(work / f"extend-{tokens}.json", measure, *setting, "extend", tokens, "training")
         seconds = start["seconds"] + trained["seconds"]
         yield f"{tokens:,} tokens", trained | {"seconds": seconds}
         equal = int(round(tokens * seconds / trained["seconds"], -3))
         yield (
             f"`keep`, {equal:,}",
-            kept(work / f"keep-{tokens}.json", measure, *setting, KEEP, equal, "training"),
+            kept(work / f"keep-{tokens}.json", measure, *setting, "keep", equal, "training"),
         )
 
 
@@ -84,10 +107,10 @@ def measure_base(corpora, base, language):
     return score(corpora, PinnedHub().fetch_model(base, weights=True), language) | {"speed": 1, "seconds": 0}
 
 
-def measure(corpora, work, base, language, method, tokens, until):
+def measure(corpora, work, base, language, trial, tokens, until):
     """Only the last step is timed."""
-    folder = RunFolder(work / f"{'keep' if method == KEEP else 'extend'}-{tokens}")
-    recipe = work / "recipe.yaml", *method, f"output={folder.root}", f"training.tokens={tokens}"
+    folder = RunFolder(work / f"{trial}-{tokens}")
+    recipe = work / "recipe.yaml", *OVERRIDES[trial], f"output={folder.root}", f"training.tokens={tokens}"
     adapt.run(*recipe, until="embeddings" if until == "training" else "tokenizer")
     started = time.process_time()
     adapt.run(*recipe, until=until)
@@ -95,9 +118,12 @@ def measure(corpora, work, base, language, method, tokens, until):
 
     model = folder.model if until == "training" else folder.initial
     models = model, PinnedHub().fetch_model(base, weights=True)
+    initial = step_record(folder.initial)["summary"]
     return score(corpora, model, language) | {
-        "init": step_record(folder.initial)["summary"]["init"],
-        "speed": 1 if method == KEEP else relative_speed(*models, flores(corpora, language)),
+        "init": initial["init"],
+        "new_tokens": initial["new_rows"],
+        "choice": step_record(folder.tokenizer)["summary"]["choice"],
+        "speed": relative_speed(*models, flores(corpora, language)) if initial["new_rows"] else 1,
         "seconds": seconds,
     }
 

@@ -406,7 +406,7 @@ class Data(Section):
 # The `tokenizer` section.
 
 
-Method = Literal["extend", "add_tokens", "bpe", "unigram", "keep"]
+Method = Literal["auto", "extend", "add_tokens", "bpe", "unigram", "keep"]
 Entries = Annotated[Count, at_most(MOST_ENTRIES)]
 
 _FROM_SCRATCH_KEYS = {
@@ -420,8 +420,10 @@ _FROM_SCRATCH_KEYS = {
     "template",
     "sample_size",
 }
+_EXTEND_KEYS = {"new_tokens", "min_frequency", "splitter", "scripts", "sample_size", "prune"}
 _TOKENIZER_KEYS: dict[Method, set[str]] = {
-    "extend": {"new_tokens", "min_frequency", "splitter", "scripts", "sample_size", "prune"},
+    "auto": _EXTEND_KEYS,
+    "extend": _EXTEND_KEYS,
     "add_tokens": {"vocab_size", "character_coverage", "scripts", "sample_size", "prune"},
     "bpe": _FROM_SCRATCH_KEYS | {"min_frequency"},
     "unigram": _FROM_SCRATCH_KEYS,
@@ -454,7 +456,8 @@ def _switch_or_share(value: Any) -> Any:
 
 
 class TokenizerSettings(Section):
-    method: Method = "extend"
+    method: Method = "auto"
+    """`auto` extends the base's tokenizer only as far as the base keeps what it knows of the language."""
     new_tokens: Entries | None = None
     """Entries to add. By default, as many as the text shows often enough to be learnt."""
     splitter: Literal["script", "base", "llama.cpp"] = "script"
@@ -515,10 +518,20 @@ class TokenizerSettings(Section):
     def _only_keys_that_apply(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in serialize(self).items() if key in self._keys}
 
+    def fingerprint(self, name: str, **options: Any) -> dict[str, Any]:
+        """`extend` is left out like `auto`, since the fingerprints of stored runs do not name it."""
+        keys = super().fingerprint(name, **options)
+        return {key: value for key, value in keys.items() if (key, value) != (f"{name}.method", "extend")}
+
     @property
     def _keys(self) -> set[str]:
         keys = {"method", *_TOKENIZER_KEYS[self.method]}
         return keys - {"character_coverage", "byte_fallback"} if self.byte_level else keys
+
+    @property
+    def is_open(self) -> bool:
+        """Whether these settings leave it to the run how many tokens to add."""
+        return self.method == "auto" and self.new_tokens is None
 
     @property
     def needs_base(self) -> bool:

@@ -5,7 +5,7 @@ The other packages mostly need only `load` and `TextTokenizer`, from `folder.py`
 """
 
 from adapt.tokenizer.base import base_pieces
-from adapt.tokenizer.build import build, check_base
+from adapt.tokenizer.build import TrialExtender, build, check_base
 from adapt.tokenizer.comparison import describe, open_tokenizer, print_comparison, readable_pieces
 from adapt.tokenizer.folder import BYTE_TOKEN, CONFIG, SENTENCEPIECE, TextTokenizer, copy_files, load
 from adapt.tokenizer.leaves import Usage, prune, unused_tokens
@@ -21,6 +21,7 @@ __all__ = [
     "PROBES",
     "SENTENCEPIECE",
     "TextTokenizer",
+    "TrialExtender",
     "Usage",
     "base_pieces",
     "build",

@@ -49,7 +49,8 @@ def build(
     """Fill `folder` with the tokenizer, and return the step's summary.
 
     The tokenizer is trained on a sample of `documents` and measured on `held_out`, which is in the same
-    language. `other` is text in other languages, whose ids should not change.
+    language. `other` is text in other languages, whose ids should not change. No model runs here, so `auto`
+    is built as `extend`: `adapt.embeddings.token_choice` is what replaces it by other settings.
     """
     with autoloader() as autoload:
         original = read_base(base, autoload) if base else None
@@ -79,7 +80,8 @@ def build(
                 require_base_preserved(before, result, metrics)
             require_agreement(result.backend, texts, autoloaded.result())
 
-    summary = {"method": settings.method, **trained.choices, **metrics}
+    method = "extend" if settings.method == "auto" else settings.method
+    summary = {"method": method, **trained.choices, **metrics}
     summary["warnings"] = trained.warnings + _metric_warnings(metrics)
     if sample:
         summary["sample"] = sample.summary()
@@ -88,13 +90,33 @@ def build(
     return summary
 
 
+class TrialExtender:
+    """Extends a base to several sizes from one sample, as `build` would, but does not measure or verify."""
+
+    def __init__(
+        self,
+        settings: TokenizerSettings,
+        base: Path,
+        documents: Iterable[str],
+        other: Sequence[str],
+        seed: int,
+    ) -> None:
+        with autoloader() as autoload:
+            self._base = read_base(base, autoload)
+        self._sample = take_sample(documents, settings.sample_size, seed)
+        self._other = other
+
+    def write(self, settings: TokenizerSettings, folder: Path) -> None:
+        _save(folder, extend(settings, self._base, self._sample, self._other), settings, self._base)
+
+
 def check_base(settings: TokenizerSettings, base: Path) -> None:
     """Refuse a base that the method cannot work on. It is quick, so it can run before any long work."""
     _check_method(settings, load(base))
 
 
 def _check_method(settings: TokenizerSettings, base: TextTokenizer, rebuilt_for: str | None = None) -> None:
-    if settings.method in ("extend", "add_tokens"):
+    if settings.method in ("auto", "extend", "add_tokens"):
         require_extensible(base)
     if settings.prune and (kind := unsupported_kind(base)):
         raise AdaptError(

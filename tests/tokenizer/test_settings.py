@@ -37,9 +37,9 @@ def test_a_dumped_recipe_loads_again(load, tmp_path, section):
 @pytest.mark.parametrize(
     ("section", "message"),
     [
-        ("{vocab_size: 32000}", "`vocab_size` does not apply to `method: extend`"),
+        ("{vocab_size: 32000}", "`vocab_size` does not apply to `method: auto`"),
         ("{method: keep, new_tokens: 5}", "tokenizer.new_tokens=null"),
-        ("{method: unigram, min_frequency: 2}", "only to extend, bpe"),
+        ("{method: unigram, min_frequency: 2}", "only to auto, extend, bpe"),
         ("{method: bpe, byte_fallback: true}", "does not apply to `pre_tokenizer: byte_level`"),
         ("{method: unigram, pre_tokenizer: byte_level}", "works on characters"),
         ("{method: bpe, special_tokens: [eos: </s>]}", "`template` needs `bos`"),
