@@ -14,12 +14,20 @@ from adapt.errors import AdaptError
 from adapt.hub import PinnedHub
 from adapt.recipe import Data, Recipe, Stage, Training
 from adapt.relocation import identify_or_recall
-from adapt.run_folder import Fingerprint, Run, RunFolder, TrainingRecord, require_whole, step_record
+from adapt.run_folder import (
+    Fingerprint,
+    Run,
+    RunFolder,
+    TrainingRecord,
+    is_written,
+    require_whole,
+    step_record,
+)
 from adapt.training.checkpoints import steps_done, verify_checkpoints
 from adapt.training.plan import Plan
 
 _EVAL, _INSTRUCT, _CHAT, _WRITTEN_REPLAY = "data.eval", "model.instruct", "data.chat", "written_replay/"
-_SYNTHETIC_CHAT, _PRUNE = "data.synthetic_chat", "tokenizer.prune"
+_SYNTHETIC_CHAT, _PRUNE, _METHOD = "data.synthetic_chat", "tokenizer.prune", "tokenizer.method"
 # The keys of `training` that all stages share, and that are fixed once one has begun.
 _SHARED_KEYS = ("sequence_length", "batch_tokens", "max_grad_norm", "soft_targets", "distill_replay", "hours")
 CLEANING_RULES = "2:"
@@ -64,6 +72,33 @@ class Fingerprints:
             "conversations": conversations,
             "training": mix,
         }
+
+    def note_token_choice(self, recipe: Recipe, hub: PinnedHub, progress: "Progress | None") -> None:
+        """Where the base is measured to choose the new tokens, the tokenizer depends on its weights too."""
+        if not (recipe.base and recipe.tokenizer.is_open):
+            return
+        chooses = progress.record.inputs.get(_METHOD) == "auto" if progress else self._may_choose(recipe)
+        if chooses:
+            weights = hub.identify_model(recipe.base, weights=True)
+            self._own["tokenizer"] |= {_METHOD: "auto", "model.base (its weights)": weights}
+
+    def _may_choose(self, recipe: Recipe) -> bool:
+        if not recipe.trains:
+            return False
+        if is_written(folder := RunFolder(recipe.folder).tokenizer):
+            record, ignored = step_record(folder), {_EVAL: None}
+            summary = record["summary"]
+            if "choice" not in summary and record["fingerprint"] | ignored == self["tokenizer"] | ignored:
+                return False  # A release without `method: auto` wrote this tokenizer, and it stays.
+            if summary.get("choice") and summary["new_tokens"]:
+                return True  # The run's own recipe.yaml may list a default `new_rows` stage.
+        # A recipe that says how the new tokens start, or trains only them, asks for new tokens.
+        stages = (*(recipe.training.stages or ()), *recipe.training.stage_overrides.values())
+        return recipe.embeddings.init == "auto" and all(stage.train != "new_rows" for stage in stages)
+
+    @property
+    def chooses_tokens(self) -> bool:
+        return self._own["tokenizer"].get(_METHOD) == "auto"
 
     def note_splits(self, digest: str) -> None:
         """Let later steps depend on evaluation sets only through the text that those take out of the splits.

@@ -96,7 +96,8 @@ def prepare(recipe: Recipe, until: str, *, restart: bool) -> Run:
 
     # 2. Tokenizer: extend the base's, or train a new one.
     if reaches(until, "tokenizer"):
-        ensure(folder.tokenizer, fingerprints["tokenizer"], partial(_write_tokenizer, run))
+        write_tokenizer = partial(_write_tokenizer, run, fingerprints.chooses_tokens)
+        ensure(folder.tokenizer, fingerprints["tokenizer"], write_tokenizer)
     if not trains:
         return run
 
@@ -233,7 +234,9 @@ def _check_recipe(
     base = _check_access(recipe, hub, until, weights=compares_all)
     if base and trains and not progress:
         _check_trainable(base)
-    fingerprints = Fingerprints(recipe.model_copy(update={"output": stored.root}), hub, trains=compares_all)
+    as_stored = recipe.model_copy(update={"output": stored.root})
+    fingerprints = Fingerprints(as_stored, hub, trains=compares_all)
+    fingerprints.note_token_choice(as_stored, hub, progress)
     if compares_all:
         fingerprints.note_written_replay(stored.written_replay.exists())
     if progress:
@@ -322,10 +325,18 @@ def _write_corpus(run: Run, progress: Progress | None, tasks: dict[str, corpus.U
     return {"statistics": statistics, "digest": rules + digest.hexdigest()}
 
 
-def _write_tokenizer(run: Run, draft: Path) -> Json:
-    splits = corpus.Corpus(run.folder.corpus)
-    return tokenizer.build(
-        run.recipe.tokenizer,
+def _write_tokenizer(run: Run, chooses_tokens: bool, draft: Path) -> Json:
+    recipe, splits = run.recipe, corpus.Corpus(run.folder.corpus)
+    settings, choice = recipe.tokenizer, None
+    if recipe.base and chooses_tokens:
+        from adapt.embeddings.token_choice import choose_tokens
+
+        base = run.hub.fetch_model(recipe.base, weights=True)
+        settings, choice = choose_tokens(
+            settings, base, splits.folder, recipe.seed, recipe.training.precision
+        )
+    return {"choice": choice} | tokenizer.build(
+        settings,
         base=run.base,
         documents=partial(splits.train, "target"),
         held_out=splits.held_out("target", _TOKENIZER_CHECK_BYTES),
@@ -395,7 +406,8 @@ def _write_initial(run: Run, budget: int, draft: Path) -> Json:
         assert recipe.model and recipe.model.scratch
         summary = initialize_random(recipe.model.scratch, folder.tokenizer, recipe.seed, draft)
     tokenizer.verify(draft, corpus.Corpus(folder.corpus).held_out("target", _TOKENIZER_CHECK_BYTES // 10))
-    if recipe.data.dictionary and summary["init"] != "aligned":
+    is_ruled_out = recipe.embeddings.init != "auto" or recipe.tokenizer.method == "keep" or not run.base
+    if recipe.data.dictionary and summary["init"] != "aligned" and is_ruled_out:
         summary["warnings"].append(
             f"The dictionary was not used for the embeddings, which start from `{summary['init']}`. Only "
             "`aligned` reads it, for the new tokens of a pretrained base."

@@ -11,7 +11,7 @@ from adapt.files import Json
 from adapt.fingerprints import Progress
 from adapt.launch import start_accelerator
 from adapt.recipe import Recipe, TokenizerSettings, Training
-from adapt.run_folder import Fingerprint, Run, TrainingRecord, step_record
+from adapt.run_folder import Fingerprint, Run, RunFolder, TrainingRecord, step_record
 from adapt.training import plan
 from adapt.training.tracking import new_run_id
 
@@ -33,6 +33,8 @@ def resolve_training(run: Run, initial: Json, progress: Progress | None) -> Trai
     )
     if initializer := registry.INITIALIZERS.get(initial.get("init", "")):
         given = replace(given, max_lr=initializer.max_lr, max_embedding_lr=initializer.max_embedding_lr)
+    if recipe.base and not given.has_new_tokens:
+        given = replace(given, max_lr=registry.KEPT_TOKENIZER_MAX_LR)
     settings = plan.list_stages(recipe.training, given)
     if progress:
         settings = progress.continued_by(recipe.training, settings)
@@ -121,10 +123,11 @@ def trial_and_control(recipe: Recipe, steps: int, control_folder: Path) -> tuple
     settings = recipe.training
     stages = (stage for stage in settings.stages or () if stage.data in registry.TEXT_SOURCES)
     main = max((s for s in stages if s.train != "new_rows"), key=lambda s: s.tokens or 0, default=None)
-    if not (main and recipe.base and recipe.tokenizer.method != "keep"):
+    method = step_record(RunFolder(recipe.folder).tokenizer)["summary"]["method"]
+    if not (main and recipe.base and method != "keep"):
         raise AdaptError(
             "--control compares new tokens with `tokenizer.method: keep`. It needs a pretrained base, "
-            "another method, and a stage on text that trains more than `new_rows`."
+            "new tokens, and a stage on text that trains more than `new_rows`."
         )
     assert recipe.model and settings.batch_tokens
     tokens = steps * settings.batch_tokens
