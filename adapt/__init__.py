@@ -1,10 +1,12 @@
 """Teach a pretrained LLM a new language. Only the names in `__all__` are public."""
 
+import os
+
 from adapt.api import extend_tokenizer, generate, run
 from adapt.errors import AdaptError
-from adapt.threads import stop_spinning as _stop_spinning
 
 __all__ = ["AdaptError", "extend_tokenizer", "generate", "run"]
 
-# Every way in passes through here, before adapt imports torch.
-_stop_spinning()
+# By default torch's threads spin between operations, which makes a run on the CPU many times slower as soon
+# as another program needs a core. OpenMP reads this when torch is imported, which adapt does only later.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -23,4 +23,4 @@ training:
     - {train: new_rows, data: parallel, tokens: 8k}
 
 evaluation:
-  held_out_limit: 5KB
+  held_out_limit: 7KB

@@ -12,7 +12,7 @@ from tests.projects import ROOT, finish, start
 PACKAGE = ROOT / "adapt"
 # Each may import from those before it.
 LAYERS = [
-    *("threads", "errors", "files", "console", "ranks", "scripts", "registry", "recipe", "hub", "run_folder"),
+    *("errors", "files", "console", "ranks", "scripts", "registry", "recipe", "hub", "run_folder"),
     *("corpus", "tokenizer", "model", "data", "embeddings", "training", "evaluation", "release"),
     *("relocation", "fingerprints", "launch", "reporting", "comparing", "publishing", "planning", "pipeline"),
     *("api", "cli", "train", "__main__", "__init__"),

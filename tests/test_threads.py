@@ -1,6 +1,5 @@
 """OpenMP's threads must sleep when they are idle, however adapt is started."""
 
-import os
 import sys
 
 import pytest
@@ -27,10 +26,3 @@ def test_threads_do_not_spin_unless_the_user_asks(policy, spins):
 def test_threads_do_not_spin_under_the_launcher(project):
     _, errors = finish(start(*launcher(1), TRAIN, project.recipe, "--until", "embeddings"))
     assert "GOMP_SPINCOUNT = '0'" in errors
-
-
-def test_after_torch_is_imported_idle_threads_outnumber_the_cores():
-    count = "print(psutil.Process().num_threads())"
-    output, _ = finish(start(sys.executable, "-c", f"import psutil, torch; {count}; import adapt; {count}"))
-    before, after = map(int, output.split())
-    assert after - before > len(os.sched_getaffinity(0))
