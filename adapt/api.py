@@ -18,12 +18,12 @@ def run(
     """Do what `adapt run` does, for a recipe's file or its keys. Returns the report, if it gets so far."""
     from adapt.console import show_log
     from adapt.files import read_json
-    from adapt.launch import is_leader
     from adapt.pipeline import reaches, run_recipe
-    from adapt.recipe import load_recipe, recipe_from_dict
+    from adapt.recipe import recipe_from_dict
     from adapt.registry import STEPS
-    from adapt.relocation import find_run
-    from adapt.run_folder import RunFolder
+    from adapt.runs.folder import RunFolder
+    from adapt.runs.ranks import is_leader
+    from adapt.runs.relocation import find_run, open_recipe
 
     if until not in STEPS:
         raise AdaptError(f"`until` is one of {', '.join(STEPS)}, not {until!r}.")
@@ -31,7 +31,7 @@ def run(
     if isinstance(recipe, Mapping):
         loaded = find_run(recipe_from_dict(recipe, overrides), None, restart=restart)
     else:
-        loaded = find_run(load_recipe(Path(recipe), overrides), Path(recipe), restart=restart)
+        loaded = open_recipe(Path(recipe), overrides, restart=restart)
     try:
         run_recipe(loaded, until=until, restart=restart)
     except (AdaptError, KeyboardInterrupt) as error:
@@ -60,7 +60,7 @@ def generate(
 
     `model` is a Hub id, a model's folder or a run folder, and is loaded for each call.
     """
-    from adapt.run_folder import locate_model
+    from adapt.runs.relocation import locate_model
 
     if max_new_tokens < 1 or not temperature >= 0 or not 0 <= seed < 2**32:
         raise AdaptError("`max_new_tokens` must be positive, `temperature` 0 or more, and `seed` 32 bits.")

@@ -86,10 +86,9 @@ def _run_arguments(parser: ArgumentParser) -> None:
 def _run(options: Namespace) -> None:
     """Run a recipe, skipping the steps that are up to date."""
     from adapt.pipeline import run_recipe
-    from adapt.recipe import load_recipe
-    from adapt.relocation import find_run
+    from adapt.runs.relocation import open_recipe
 
-    recipe = find_run(load_recipe(options.recipe, options.overrides), options.recipe, restart=options.restart)
+    recipe = open_recipe(options.recipe, options.overrides, restart=options.restart)
     run_recipe(recipe, until=options.until, restart=options.restart)
 
 
@@ -108,12 +107,11 @@ def _check_arguments(parser: ArgumentParser) -> None:
 
 def _check(options: Namespace) -> None:
     """Check access, prepare the text, and print the plan: tokens, steps, memory and disk."""
-    from adapt.pipeline import check
-    from adapt.recipe import load_recipe
-    from adapt.relocation import find_run
+    from adapt.pipeline import check_recipe
+    from adapt.runs.relocation import open_recipe
 
-    recipe = find_run(load_recipe(options.recipe, options.overrides), options.recipe)
-    check(recipe, pilot=options.pilot, control_steps=options.control)
+    recipe = open_recipe(options.recipe, options.overrides)
+    check_recipe(recipe, pilot=options.pilot, control_steps=options.control)
 
 
 def _new_arguments(parser: ArgumentParser) -> None:
@@ -250,15 +248,20 @@ def _evaluate_arguments(parser: ArgumentParser) -> None:
 
 def _evaluate(options: Namespace) -> None:
     """Show models side by side: bits per byte, tasks and generation."""
-    from adapt.comparing import compare
+    from adapt.evaluation.compare import compare
     from adapt.evaluation.summary import print_comparison
     from adapt.recipe import load_recipe
+    from adapt.release.comparison_page import check_page, write_page
 
     recipe = load_recipe(options.recipe) if options.recipe else None
     if twice := next((name for name in options.models if options.models.count(name) > 1), None):
         raise AdaptError(f"{twice} is named twice. Give each model once.")
     texts = {name: list(_documents(Path(name))) for name in options.text}
-    comparison = compare(options.models, texts, recipe, options.html)
+    if options.html:
+        check_page(options.html)
+    comparison = compare(options.models, texts, recipe)
+    if options.html:
+        write_page(options.html, comparison, options.models)
     if options.json:
         print(json.dumps(comparison, indent=2, ensure_ascii=False))
     else:
@@ -291,7 +294,7 @@ def _sampling(options: Namespace) -> dict[str, Any]:
 
 def _generate(options: Namespace) -> None:
     """Continue a prompt, to see what a model writes."""
-    from adapt.run_folder import locate_model
+    from adapt.runs.relocation import locate_model
 
     sampling = _sampling(options)
     _require_utf8(options.prompt, "The prompt")
@@ -311,7 +314,7 @@ def _chat_arguments(parser: ArgumentParser) -> None:
 
 def _chat(options: Namespace) -> None:
     """Talk with an assistant in the terminal. Each line is a turn, and Ctrl-D ends."""
-    from adapt.run_folder import locate_model
+    from adapt.runs.relocation import locate_model
 
     sampling = _sampling(options)
     _require_utf8(options.system, "The system prompt")
@@ -388,7 +391,7 @@ def _push_arguments(parser: ArgumentParser) -> None:
 
 def _push(options: Namespace) -> None:
     """Publish a finished run on the Hugging Face Hub."""
-    from adapt.publishing import push
+    from adapt.release.step import push
 
     push(options.run, options.overrides, dry_run=options.dry_run)
 

@@ -117,6 +117,10 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def value_digest(*values: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
+
+
 def folder_digests(folder: Path, *, but: str = "") -> Digests:
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != but)
     return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}

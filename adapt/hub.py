@@ -243,7 +243,7 @@ def _download(name: str, commit: str | None, *, weights: bool) -> Path:
 
     needed = [*_TOKENIZER_FILES, *(_WEIGHT_FILES if weights else ())]
     wanted = [*needed, "README.md", *NOTICE_FILES, *PROCESSOR_FILES]
-    snapshot = partial(snapshot_download, name, revision=commit, tqdm_class=patient_bar())
+    snapshot = partial(snapshot_download, name, revision=commit, tqdm_class=delayed_progress_bar())
     try:
         return Path(str(retried(f"The model {name}", partial(snapshot, allow_patterns=wanted))))
     except HubUnavailable as error:
@@ -254,11 +254,11 @@ def _download(name: str, commit: str | None, *, weights: bool) -> Path:
         raise
 
 
-def patient_bar() -> type:
+def delayed_progress_bar() -> type:
     """The client's progress bar, kept away until a fetch has taken longer than one from the cache does."""
     from huggingface_hub.utils import tqdm
 
-    class PatientBar(tqdm):
+    class DelayedProgressBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": BAR_DELAY})
 
@@ -267,4 +267,4 @@ def patient_bar() -> type:
             if self.format_dict["elapsed"] >= BAR_DELAY:
                 super().refresh(*arguments, **options)
 
-    return PatientBar
+    return DelayedProgressBar

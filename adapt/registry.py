@@ -6,16 +6,10 @@ classes are. So a recipe is checked, and `adapt --help` is printed, without impo
 
 import math
 import pkgutil
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 STEPS = ("corpus", "tokenizer", "embeddings", "training", "evaluation", "release")
-
-# Training budgets in tokens. On held-out Kannada with SmolLM2-135M, the full graft ends ahead after
-# 100,000 tokens and the light one after 500,000. That a run of millions needs neither is a judgement.
-SMALL_BUDGET, LARGE_BUDGET = 200_000, 5_000_000
-_ANY_BUDGET = range(sys.maxsize)
 
 # Caps the default learning rate of a base that gets no new tokens. Without the cap, SmolLM2-135M lost
 # 11 points of raw accuracy on Russian topics. The value is a judgement: it is the rate of a listed stage.
@@ -26,8 +20,8 @@ KEPT_TOKENIZER_MAX_LR = 2e-5
 class Initializer:
     function: str
     """From `Inputs` to `NewEmbeddings`: see `adapt.embeddings.interface`."""
-    auto_budgets: range = range(0)
-    """The training budgets for which `auto` tries it. By default it runs only when a recipe names it."""
+    in_auto: bool = False
+    """Whether `auto` tries it. By default it runs only when a recipe names it."""
     auto_condition: str | None = None
     """A function of the same inputs that says whether trying it is worth the time."""
     keeps_knowledge: bool = False
@@ -42,27 +36,14 @@ class Initializer:
 INITIALIZERS = {
     "distilled": Initializer(
         "adapt.embeddings.distilled:initialize",
-        auto_budgets=_ANY_BUDGET,
+        in_auto=True,
         auto_condition="adapt.embeddings.distilled:is_promising",
         keeps_knowledge=True,
         # Higher rates learn held-out Spanish little faster, and forget more English.
         max_lr=5e-5,
         max_embedding_lr=5e-4,
     ),
-    "grafted": Initializer(
-        "adapt.embeddings.graft:initialize",
-        auto_budgets=range(SMALL_BUDGET),
-        auto_condition="adapt.embeddings.graft:is_promising",
-        # Chosen on held-out text. The graft has done the first, fast learning: more would only forget.
-        max_lr=7e-5,
-        max_embedding_lr=3e-4,
-    ),
-    "lightly_grafted": Initializer(
-        "adapt.embeddings.graft:initialize_lightly",
-        auto_budgets=range(SMALL_BUDGET, LARGE_BUDGET),
-        auto_condition="adapt.embeddings.graft:is_promising",
-    ),
-    "calibrated": Initializer("adapt.embeddings.calibrated:initialize", auto_budgets=_ANY_BUDGET),
+    "calibrated": Initializer("adapt.embeddings.calibrated:initialize", in_auto=True),
     # `auto` takes this one by its own rule, since held-out loss does not show understanding.
     "aligned": Initializer("adapt.embeddings.aligned:initialize", max_lr=1e-4, max_embedding_lr=1e-3),
     "subword_mean": Initializer("adapt.embeddings.subword_mean:initialize"),
@@ -96,12 +77,6 @@ def keeps_knowledge(init: str) -> bool:
     return init in INITIALIZERS and INITIALIZERS[init].keeps_knowledge
 
 
-def auto_initializers(budget: int) -> list[str]:
-    """The names that `embeddings.init: auto` tries for a run of that many tokens."""
-    return [name for name, initializer in INITIALIZERS.items() if budget in initializer.auto_budgets]
-
-
-def initializer_for_budget(budget: int) -> str | None:
-    """Name the initialiser, if any, that `auto` tries for this budget and not for every budget."""
-    names = auto_initializers(budget)
-    return next((name for name in names if INITIALIZERS[name].auto_budgets != _ANY_BUDGET), None)
+def auto_initializers() -> list[str]:
+    """Return the names that `embeddings.init: auto` tries."""
+    return [name for name, initializer in INITIALIZERS.items() if initializer.in_auto]

@@ -23,7 +23,8 @@ from adapt.release.export import export
 from adapt.release.gguf import pre_tokenizer_name
 from adapt.release.llama_cpp import LlamaCpp
 from adapt.release.modelfile import write_modelfile
-from adapt.run_folder import RunFolder, locate_model
+from adapt.runs.folder import RunFolder
+from adapt.runs.relocation import locate_model
 from benchmarks.meaning import kept
 from benchmarks.processes import alone
 from tests.ollama_server import Ollama

@@ -14,7 +14,7 @@ from adapt import corpus
 from adapt.evaluation.evaluate import SavedModel, compare_models
 from adapt.evaluation.inference import Setting
 from adapt.recipe import Evaluation, Source
-from adapt.run_folder import locate_model
+from adapt.runs.relocation import locate_model
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from adapt.evaluation.generation import measure_generation
 from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.summary import print_comparison
 from adapt.recipe import Source
-from adapt.run_folder import locate_model
+from adapt.runs.relocation import locate_model
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from adapt.evaluation.inference import Setting
 from adapt.evaluation.tasks import load_task
 from adapt.files import Json, read_json
 from adapt.recipe import Source, Task
-from adapt.run_folder import locate_model
+from adapt.runs.relocation import locate_model
 from adapt.tokenizer import load
 
 WINDOW = 256

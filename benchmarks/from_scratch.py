@@ -14,7 +14,7 @@ from adapt import corpus, tokenizer
 from adapt.data.token_store import open_store
 from adapt.model.scoring import bits_per_byte
 from adapt.recipe import load_recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 RECIPE = Path(__file__).parents[1] / "recipes" / "kinyarwanda.yaml"
 

@@ -20,7 +20,8 @@ from adapt import tokenizer
 from adapt.console import print_table
 from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.hub import PinnedHub
-from adapt.run_folder import RunFolder, step_record
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import step_record
 from benchmarks.meaning import flores, kept, score
 from benchmarks.quality_trials import BASE
 

@@ -23,7 +23,8 @@ from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import choose_answers
 from adapt.hub import PinnedHub
 from adapt.recipe import Task
-from adapt.run_folder import RunFolder, step_record
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import step_record
 from benchmarks.processes import alone
 from benchmarks.quality_trials import BASE, bits_per_byte
 

@@ -22,7 +22,7 @@ from adapt.embeddings.pruning import write_pruned
 from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import bits_and_bytes
 from adapt.hub import PinnedHub
-from adapt.model.storage import load_config
+from adapt.model.loading import load_config
 from tests import real_tokenizers
 
 KEPT = ("eng_onestop", "eng_storyweaver", "eng_state_union")

@@ -16,7 +16,8 @@ from adapt.console import print_table
 from adapt.corpus import Corpus
 from adapt.evaluation.talk import generate
 from adapt.hub import PinnedHub
-from adapt.run_folder import RunFolder, step_record
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import step_record
 from benchmarks.quality_trials import BASE, Bench, bits_per_byte
 
 TOKENS = 15_000

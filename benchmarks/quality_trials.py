@@ -20,7 +20,8 @@ from adapt.evaluation.likelihood import bits_and_bytes
 from adapt.hub import PinnedHub
 from adapt.model import scoring
 from adapt.model.ngrams import Ngrams
-from adapt.run_folder import RunFolder, step_record
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import step_record
 from benchmarks.processes import alone
 
 BASE = "HuggingFaceTB/SmolLM2-135M"

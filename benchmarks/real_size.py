@@ -104,7 +104,8 @@ def loss_in_plain_transformers(folder, texts):
 
 def main():
     from adapt.corpus import Corpus
-    from adapt.run_folder import RunFolder, step_record
+    from adapt.runs.folder import RunFolder
+    from adapt.runs.steps import step_record
 
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)

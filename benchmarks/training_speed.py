@@ -19,7 +19,7 @@ from pathlib import Path
 from adapt.console import print_table
 from adapt.pipeline import prepare
 from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from benchmarks.processes import alone, peak_resident_memory
 
 WARM_UP, TIMED = 1, 3
@@ -90,8 +90,8 @@ class Stopwatch:
 
 
 def run_adapt(recipe, watch):
-    from adapt.launch import start_accelerator
-    from adapt.model.storage import load_model
+    from adapt.model.accelerator import start_accelerator
+    from adapt.model.loading import load_model
     from adapt.training.allocator import keep_freed_memory
     from adapt.training.loop import StageTrainer
 

@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 
-from adapt.comparing import compare
 from adapt.corpus import Corpus
 from adapt.errors import AdaptError
+from adapt.evaluation.compare import compare
 from adapt.evaluation.summary import print_comparison
 from adapt.recipe import load_recipe
 from adapt.release.comparison_page import render_comparison

@@ -8,7 +8,7 @@ from pydantic_core import PydanticUndefined
 from adapt.cli import COMMANDS
 from adapt.recipe import Recipe, Stage, Training
 from adapt.recipe.suggestions import places
-from adapt.training.plan import DEFAULT_LEARNING_RATES
+from adapt.training.defaults import DEFAULT_LEARNING_RATES
 from tests.projects import ROOT
 
 DOCS = ROOT / "docs"

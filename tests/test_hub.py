@@ -16,7 +16,7 @@ from tests.projects import finish, start
 
 # Loading models silences transformers' bars, which must leave the Hub's alone.
 FETCH = """
-import adapt.hub, adapt.model.storage
+import adapt.hub, adapt.model.loading
 adapt.hub.PinnedHub().fetch_model("someone/tiny", weights=True)
 """
 

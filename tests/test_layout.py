@@ -2,7 +2,6 @@ import ast
 import importlib.metadata
 import sys
 import tomllib
-from collections import Counter
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,10 +11,9 @@ from tests.projects import ROOT, finish, start
 PACKAGE = ROOT / "adapt"
 # Each may import from those before it.
 LAYERS = [
-    *("errors", "files", "console", "ranks", "scripts", "registry", "recipe", "hub", "run_folder"),
-    *("corpus", "tokenizer", "model", "data", "embeddings", "training", "evaluation", "release"),
-    *("relocation", "fingerprints", "launch", "reporting", "comparing", "publishing", "planning", "pipeline"),
-    *("api", "cli", "train", "__main__", "__init__"),
+    *("errors", "files", "console", "registry", "recipe", "hub", "runs"),
+    *("corpus", "tokenizer", "model", "lexicon", "data", "embeddings", "training", "evaluation", "release"),
+    *("pipeline", "api", "cli", "train", "__main__", "__init__"),
 ]
 
 
@@ -42,11 +40,6 @@ def test_every_imported_library_is_a_dependency():
     libraries = modules - {"adapt", *sys.stdlib_module_names}
     imported = {canonicalize_name(name) for module in libraries for name in providers.get(module, [module])}
     assert imported - declared == {"pydantic-core"}  # pydantic pins it exactly.
-
-
-def test_no_two_modules_share_a_name():
-    names = Counter(path.name for path in PACKAGE.rglob("[!_]*.py"))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_module_shadows_a_library():

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from adapt import AdaptError, ranks
+from adapt import AdaptError
 from adapt.cli import main
 from adapt.data import token_store
 from adapt.evaluation import generation, likelihood
+from adapt.runs import ranks
 from tests.model.families import published_model
 from tests.projects import ROOT, Project, finish, free_port, start
 from tests.tiny_models import save_base
@@ -101,12 +102,11 @@ def halved(numbers):
 
 
 def refuse(root):
-    from adapt.launch import prepared_once
-    from adapt.run_folder import RunFolder
+    from adapt.runs.folder import RunFolder
 
     try:
-        with prepared_once(RunFolder(root), lambda: ranks.share_out(halved, [2, 4, 6])) as halves:
-            assert halves == [1, 2, 3]
+        with ranks.start_job(RunFolder(root)):
+            assert ranks.lead(lambda: ranks.share_out(halved, [2, 4, 6])) == [1, 2, 3]
             ranks.lead(lambda: ranks.share_out(halved, [2, 7]))
     except AdaptError as error:
         print(error, file=sys.stderr)

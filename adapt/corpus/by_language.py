@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from adapt.corpus.characters import usual_scripts
 from adapt.corpus.splits import Corpus, sample_of
 from adapt.recipe import Source
-from adapt.scripts import count_scripts
+from adapt.recipe.languages import count_scripts
 
 _JUDGED_CHARACTERS = 1000  # Enough to show a document's script.
 

@@ -16,7 +16,7 @@ from fontTools.unicodedata import Scripts
 from numpy.typing import NDArray
 
 from adapt.recipe import UNDETERMINED
-from adapt.scripts import script_of
+from adapt.recipe.languages import script_of
 
 # A sentence mark, or what is typed in its place: `:` in Armenian, two `፡` in Amharic, `-` in Urdu, and `|`,
 # `I` or `l` for the danda.

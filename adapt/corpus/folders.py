@@ -31,7 +31,7 @@ _UNREADABLE = {
 _SQLITE_SIDE_FILES = ("wal", "shm", "journal")
 _WINDOWS_SIDE_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini")
 _LEIPZIG_SIDE_FILE = re.compile(r"(.*)-(words|sources|co_[ns]|inv_(so|w)|meta|sentences_tagged)\.txt")
-_FIRST_SUFFIXES = ".txt .text .jsonl .ndjson .json .csv .tsv .tab .parquet .arrow .db .sqlite .sqlite3"
+_DATA_SUFFIXES = ".txt .text .jsonl .ndjson .json .csv .tsv .tab .parquet .arrow .db .sqlite .sqlite3"
 _README_OR_LICENSE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 
 
@@ -51,7 +51,7 @@ def find_files(source: Source) -> tuple[list[File], list[Path]]:
     passed_over = []
     for found in _unpacked(_listing(source), source):
         if file_format := _format_of(found, source):
-            is_meant = found.is_named or source.format or plain_suffix(found.path) in _FIRST_SUFFIXES.split()
+            is_meant = found.is_named or source.format or plain_suffix(found.path) in _DATA_SUFFIXES.split()
             is_incidental = found.is_in_unnamed_archive or not is_meant
             files.append(File(found.path, file_format, found.name, (), found.archive, is_incidental))
         else:
@@ -77,7 +77,7 @@ def _listing(source: Source) -> list[_Found]:
 def _unpacked(listed: list[_Found], source: Source) -> Iterator[_Found]:
     """Put each archive's files in its place. One within another stays shut, since that need never end."""
     for found in listed:
-        if found.archive or source.has_first_formats or not is_archive(found.path):
+        if found.archive or not is_archive(found.path):
             yield found
             continue
         try:
@@ -98,9 +98,6 @@ def _format_of(found: _Found, source: Source) -> str | None:
     if _README_OR_LICENSE.fullmatch(path.name) and path != source.path:
         return None
     by_suffix = next((name for name, reader in READERS.items() if suffix in reader.suffixes), None)
-    if source.has_first_formats:
-        is_known = suffix in _FIRST_SUFFIXES.split()
-        return source.format or (by_suffix if is_known else "text" if found.is_named else None)
     if is_archive(path) or (_is_beside_leipzig_sentences(path) and path != source.path):
         return None
     if source.format:

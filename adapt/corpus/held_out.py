@@ -32,7 +32,7 @@ from adapt.corpus.spellings import fold, search_key
 from adapt.corpus.substrings import WINDOW, Haystack, Needles
 from adapt.errors import AdaptError
 from adapt.files import Json
-from adapt.scripts import script_of
+from adapt.recipe.languages import script_of
 
 Span = tuple[int, int]
 Record = Sequence[str]

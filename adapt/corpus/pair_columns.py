@@ -22,7 +22,7 @@ from adapt.corpus.records import Record
 from adapt.corpus.spellings import letters
 from adapt.errors import AdaptError
 from adapt.recipe import Data, PairSource
-from adapt.scripts import count_scripts, script_name
+from adapt.recipe.languages import count_scripts, script_name
 
 _SHOWN_CHARACTERS = 30
 # Those of ISO 639-1. Among all eight thousand, `src`, `tgt` and `ref` would be languages too.

@@ -14,7 +14,7 @@ from adapt.corpus.splits import Pair
 from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.recipe import Data, PairSource, Source
-from adapt.scripts import script_of
+from adapt.recipe.languages import script_of
 
 # The columns are chosen from so many rows of each file.
 _HEAD_ROWS, _MOST_HEAD_ROWS = 200, 50_000

@@ -36,7 +36,7 @@ from adapt.corpus.workers import Workers, start_workers
 from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.recipe import Data, Role, Source
-from adapt.scripts import count_scripts
+from adapt.recipe.languages import count_scripts
 
 # A judgement: large enough that numpy's calls pay, and small enough that a worker needs little memory.
 # Each shard becomes one file of the corpus.

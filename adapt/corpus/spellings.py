@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from adapt.corpus.characters import code_points
 from adapt.files import Json
 from adapt.recipe import Data, Role
-from adapt.scripts import script_of
+from adapt.recipe.languages import script_of
 
 # No character past these planes has a canonical decomposition into two.
 _DECOMPOSING_PLANES = 0x20000

@@ -17,7 +17,7 @@ from adapt.corpus.wrong_encodings import ENCODING_WARNINGS, suspect_bytes
 from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.recipe import Data, PairSource, Role
-from adapt.scripts import count_scripts, script_name
+from adapt.recipe.languages import count_scripts, script_name
 
 # Enough dropped text to see what a step takes, while the statistics stay readable.
 _EXAMPLES = 3

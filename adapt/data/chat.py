@@ -27,7 +27,7 @@ from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.model.packed import IGNORE, Batch
 from adapt.recipe import ChatSource, Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from adapt.data.synthetic_chat import Synthesizer

@@ -17,8 +17,8 @@ from transformers import PreTrainedModel
 from adapt.console import progress
 from adapt.data.chat_template import CUT_OFF, ChatTemplate, Conversation, asking, stop_ids
 from adapt.data.replay import BATCH_SIZE, affordable_tokens, whole_sentences
+from adapt.model.loading import context_length, load_model
 from adapt.model.scoring import FrozenModel
-from adapt.model.storage import context_length, load_model
 
 # With a template's own tokens, they fit a sequence of 256. An answer's start says the most about its request.
 _QUESTION_TOKENS, _ANSWER_TOKENS = 48, 160

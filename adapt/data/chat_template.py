@@ -18,7 +18,7 @@ from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerBas
 
 from adapt.errors import AdaptError
 from adapt.files import read_json, write_json, write_text
-from adapt.model.storage import listed_ids
+from adapt.model.loading import listed_ids
 from adapt.tokenizer import CONFIG
 from adapt.tokenizer import load as load_tokenizer
 
@@ -180,3 +180,19 @@ def write_template(folder: Path, source: str) -> None:
     config = read_json(folder / CONFIG)
     config.pop("chat_template", None)  # It would compete with the file.
     write_json(folder / CONFIG, config)
+
+
+def assistant_template(model: Path) -> ChatTemplate | None:
+    """Return the model's chat template if the model is an assistant.
+
+    Qwen's base models carry a template too, but were not taught to stop where its turns end.
+    """
+    template = ChatTemplate.load(model)
+    try:
+        return template if template and template.turn_end in (None, *stop_ids(model)) else None
+    except Rejected:  # Even one question with its answer.
+        return None
+
+
+def is_assistant(model: Path) -> bool:
+    return assistant_template(model) is not None

@@ -14,7 +14,7 @@ import numpy as np
 from adapt import registry
 from adapt.model.packed import Batch
 from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 
 class DataSource(ABC):

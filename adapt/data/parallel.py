@@ -23,7 +23,7 @@ from adapt.data.text import TextMixture
 from adapt.errors import AdaptError
 from adapt.model.packed import Batch
 from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from adapt.tokenizer import TextTokenizer
 
 _PAIR_SHARE = Fraction(1, 4)  # Of the sequences.

@@ -16,7 +16,7 @@ from adapt.corpus import Corpus
 from adapt.data.token_store import open_store, replay_tokens, write_store
 from adapt.files import write_json
 from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,8 +56,8 @@ def write_replay(
     """Write a token store of about that many tokens, if the device can write them in fair time."""
     import torch
 
+    from adapt.model.loading import context_length, load_model
     from adapt.model.scoring import FrozenModel
-    from adapt.model.storage import context_length, load_model
 
     model, vocabulary = load_model(base), tokenizer.load(base)
     parameters, vocab_size = model.num_parameters(), len(model.get_input_embeddings().weight)

@@ -21,7 +21,7 @@ from adapt.corpus import Corpus, Pair
 from adapt.data.chat_replay import write_chat_replay
 from adapt.data.chat_template import ChatTemplate, Conversation, Rejected, asking
 from adapt.recipe import SyntheticChat
-from adapt.scripts import count_scripts
+from adapt.recipe.languages import count_scripts
 
 Item = TypeVar("Item")
 Exchanges = list[Conversation]

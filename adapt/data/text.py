@@ -19,7 +19,7 @@ from adapt.data.data_source import DataSource, shuffled
 from adapt.data.token_store import Stream, open_store
 from adapt.model.packed import IGNORE, Batch
 from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 # Documents' first tokens are gathered from this much of a stream: thousands of them, for 20 MB of reading.
 _OPENINGS_WITHIN = 5_000_000

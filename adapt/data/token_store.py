@@ -15,10 +15,10 @@ import numpy as np
 import xxhash
 from tokenizers import Tokenizer
 
-from adapt import ranks
 from adapt.console import progress
 from adapt.files import read_json, write_json
 from adapt.recipe import Data, Role
+from adapt.runs import ranks
 from adapt.tokenizer import TextTokenizer
 
 _INDEX, _JOURNAL = "index.json", ".journal"

@@ -18,7 +18,7 @@ from adapt.data.start_token import add_start_token
 from adapt.embeddings.subword_mean import embedded_pieces, resize_embeddings, token_parameters
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
-from adapt.model.storage import follow_umask, listed_ids, load_model
+from adapt.model.loading import follow_umask, listed_ids, load_model
 
 _CHAT_VECTOR = "difference.safetensors"
 _STOPS = "stop_ids.json"
@@ -44,7 +44,8 @@ def write_assistant(extended: Path, base: Path | None, instruct: Path | None, fo
         _check_own_tokens(base, instruct, stops, own.source if own else "")
         _take_special_tokens(base, instruct, folder)
         _write_chat_vector(base, instruct, extended, folder)
-    write_json(folder / _STOPS, _turn_end(folder) + stops)
+    _turn_end(folder)  # A template that cannot be used is refused now, and not after training.
+    write_json(folder / _STOPS, stops)
     return {"template": "plain" if not own else "instruct" if instruct else "base"}
 
 
@@ -56,8 +57,8 @@ def read_chat_vector(folder: Path) -> dict[str, torch.Tensor]:
 def set_stop_tokens(model: PreTrainedModel, folder: Path) -> None:
     """Give the model the assistant's stop tokens and padding."""
     config = model.generation_config
-    stops = read_json(folder / _STOPS) or _turn_end(folder)  # The first runs of format 1 may list none.
-    stops = list(dict.fromkeys([*stops, *listed_ids(config.eos_token_id)]))
+    stops = [*_turn_end(folder), *read_json(folder / _STOPS), *listed_ids(config.eos_token_id)]
+    stops = list(dict.fromkeys(stops))
     config.eos_token_id = model.config.eos_token_id = stops if len(stops) != 1 else stops[0]
     config.pad_token_id = tokenizer.load(folder).roles.get("pad", config.pad_token_id)
 

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from adapt.corpus import Corpus, Pair
 from adapt.embeddings.lexicon import WORD
+from adapt.model.loading import context_length
 from adapt.model.scoring import SHORT_WINDOW, FrozenModel, Window, batched_windows, windows
-from adapt.model.storage import context_length
 from adapt.tokenizer import TextTokenizer
 
 # Capitals and punctuation stay in place, because a model can follow them without knowing the language.

@@ -26,9 +26,9 @@ from adapt.embeddings.subword_mean import embedded_pieces, resize_embeddings
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.model.hardware import memory_available
+from adapt.model.loading import context_length, is_tied, listed_ids, load_model, save_model
 from adapt.model.packed import check_conformance
-from adapt.model.storage import context_length, is_tied, listed_ids, load_model, save_model
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 _NEW_IDS = "new_token_ids.json"
 _SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -43,19 +43,18 @@ def initialize_base(
     base: Path,
     folder: RunFolder,
     init: str,
-    budget: int,
     seed: int,
     output: Path,
     precision: str = "auto",
     may_untie: bool = True,
 ) -> Json:
-    """Write the initial model. `init` names an initialiser or `auto`, which goes by the budget in tokens."""
+    """Write the initial model. `init` names an initialiser or `auto`."""
     inputs = replace(prepare_inputs(base, folder, seed, precision), may_untie=may_untie)
     torch.manual_seed(seed)
     if not inputs.new_ids:
         name, embeddings = "subword_mean", NewEmbeddings()
     elif init == "auto":
-        name, embeddings = _choose(inputs, budget)
+        name, embeddings = _choose(inputs)
     else:
         name, embeddings = init, _run_named(inputs, init)
     start = {"start": _compare_with_base(inputs, embeddings)} if inputs.new_ids else {}
@@ -112,9 +111,9 @@ def _token_ratio(inputs: Inputs) -> float:
     return ours / theirs
 
 
-def _choose(inputs: Inputs, budget: int) -> tuple[str, NewEmbeddings]:
+def _choose(inputs: Inputs) -> tuple[str, NewEmbeddings]:
     """Choose for `auto`. Translations give meaning, unless they are few or the base understands as much."""
-    names = registry.auto_initializers(budget)
+    names = registry.auto_initializers()
     if not inputs.has_translations:
         return _lowest_loss(inputs, names)
     translated = _run_named(inputs, "aligned")

@@ -21,10 +21,10 @@ from adapt.data.replay import sample_sequences
 from adapt.data.text import TextMixture, mixture_shares
 from adapt.data.token_store import Stream
 from adapt.model.layers import text_backbone
+from adapt.model.loading import context_length, copy_model, is_tied, load_model
 from adapt.model.ngrams import Ngrams
 from adapt.model.packed import Batch, PackedModel
 from adapt.model.scoring import SHORT_WINDOW, FrozenModel, scoring_batches
-from adapt.model.storage import context_length, copy_model, is_tied, load_model
 from adapt.recipe import Role
 from adapt.tokenizer import TextTokenizer
 

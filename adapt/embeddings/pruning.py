@@ -23,9 +23,10 @@ from adapt.data.token_store import open_store
 from adapt.embeddings.subword_mean import resize_embeddings
 from adapt.errors import AdaptError
 from adapt.files import Json
-from adapt.model.storage import load_model, save_model
+from adapt.model.loading import load_model, save_model
 from adapt.recipe import Role
-from adapt.run_folder import RunFolder, require_whole, step_record
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import require_undamaged, step_record
 
 _ROLES: tuple[Role, ...] = ("target", "replay")
 _HELD_OUT_BYTES = 1_000_000
@@ -44,7 +45,7 @@ def prune_model(run: RunFolder, setting: bool | float, model: Path) -> Json:
             f"`tokenizer.prune` needs corpus/ and tokens/, which {run.root} lacks. Have `adapt run` write "
             f"them again, or remove the key from {run.recipe}."
         )
-    require_whole(run.tokens, run.corpus)
+    require_undamaged(run.tokens, run.corpus)
     whole, grown = tokenizer.load(model), step_record(run.tokenizer)["summary"]
     texts = [tokenizer.Usage.of(streams, whole.size) for streams in _training_texts(run, whole)]
     share = None if setting is True else setting

@@ -24,8 +24,8 @@ from adapt.embeddings import aligned, comprehension
 from adapt.embeddings.initialize import build_inputs
 from adapt.embeddings.interface import Inputs
 from adapt.files import Json
+from adapt.model.loading import load_model
 from adapt.model.scoring import FrozenModel
-from adapt.model.storage import load_model
 from adapt.recipe import TokenizerSettings
 from adapt.tokenizer.extend import DEFAULT_OCCURRENCES
 

@@ -16,8 +16,8 @@ from torch.nn.functional import normalize, pad
 from adapt.console import progress
 from adapt.embeddings.calibrated import States, damped, initialize_gently, language_shift, read_states
 from adapt.embeddings.interface import BATCH_TOKENS, Inputs, NewEmbeddings
+from adapt.model.loading import copy_model, is_tied
 from adapt.model.packed import Batch
-from adapt.model.storage import copy_model, is_tied
 
 # Elsewhere, as for Gemma and Cohere, llama.cpp or vLLM would ignore an LM head of its own.
 _UNTIEABLE = ("granite", "llama", "mistral", "phi3", "qwen2", "qwen3", "smollm3")

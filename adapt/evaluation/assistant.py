@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, islice
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -20,7 +19,7 @@ from adapt.data.chat_template import ChatTemplate, Conversation, asking
 from adapt.evaluation.cache import cached
 from adapt.evaluation.evaluate import SavedModel
 from adapt.evaluation.generation import BATCH_SIZE, SAMPLE_TEMPERATURE, Continuation, complete
-from adapt.evaluation.inference import LoadedModel, Setting, assistant_template
+from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.instructions import INSTRUCTIONS, follows
 from adapt.evaluation.language import LanguageCheck
 from adapt.evaluation.likelihood import document_losses
@@ -65,10 +64,6 @@ class Exam:
         sizes = accumulate(sum(len(turn["content"].encode()) for turn in turns) for turns in conversations)
         scored = conversations[: 1 + sum(size < settings.held_out_limit for size in sizes)]
         return cls(language, prompts, [*map(asking, prompts), *openings[:missing]], scored)
-
-
-def is_assistant(model: Path) -> bool:
-    return assistant_template(model) is not None
 
 
 def compare_assistants(models: Mapping[str, SavedModel], setting: Setting, exam: Exam) -> Json:

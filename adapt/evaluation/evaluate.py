@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from adapt.data.chat_template import assistant_template
 from adapt.evaluation.cache import cached
 from adapt.evaluation.generation import answer_questions, measure_generation, translate
-from adapt.evaluation.inference import LoadedModel, Setting, assistant_template
+from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import bits_and_bytes, choose_answers, kv_cache_is_exact
 from adapt.evaluation.summary import FORMAT, HEADLINE_EXAMPLES, chance_level, compare_tokenizers
 from adapt.evaluation.tasks import LoadedTask, task_identity

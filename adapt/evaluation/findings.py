@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from adapt.evaluation.language import language_names
 from adapt.evaluation.summary import (
     BETTER,
     HEADLINE_EXAMPLES,
@@ -25,6 +24,7 @@ from adapt.evaluation.summary import (
     verdict_of,
 )
 from adapt.files import Json
+from adapt.recipe.languages import language_names
 
 
 class Finding(NamedTuple):

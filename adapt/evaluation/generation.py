@@ -23,8 +23,8 @@ from adapt.evaluation.language import main_scripts, stays_in_script
 from adapt.evaluation.tasks import LoadedTask
 from adapt.files import Json
 from adapt.model.hardware import device_name
-from adapt.model.storage import listed_ids
-from adapt.ranks import share_out
+from adapt.model.loading import listed_ids
+from adapt.runs.ranks import share_out
 
 # A sample's prompt is four words or, where spaces are rare, some thirty letters.
 _FIRST_WORDS = regex.compile(r"(?:\S{1,20}\s+){3}\S{1,20}(?!\S)|\X{1,30}")

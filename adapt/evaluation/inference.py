@@ -11,12 +11,11 @@ from accelerate import PartialState
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
-from adapt.data.chat_template import ChatTemplate, Rejected, stop_ids
 from adapt.errors import AdaptError
 from adapt.model.attention import avoid_math_kernel
 from adapt.model.hardware import DTYPES, choose_precision, default_device
+from adapt.model.loading import context_length, load_config
 from adapt.model.offloading import load_for_inference
-from adapt.model.storage import context_length, load_config
 from adapt.tokenizer import TextTokenizer
 from adapt.tokenizer import load as load_tokenizer
 
@@ -97,18 +96,6 @@ def _on_this_rank(folder: Path, precision: str, seed: int) -> LoadedModel:
         gc.collect()
         _last_loaded[folder, setting] = LoadedModel.load(folder, setting)
     return _last_loaded[folder, setting]
-
-
-def assistant_template(model: Path) -> ChatTemplate | None:
-    """Return the model's chat template if the model is an assistant.
-
-    Qwen's base models carry a template too, but were not taught to stop where its turns end.
-    """
-    template = ChatTemplate.load(model)
-    try:
-        return template if template and template.turn_end in (None, *stop_ids(model)) else None
-    except Rejected:  # Even one question with its answer.
-        return None
 
 
 def scoring_length(model: Path, trained_length: int, *, pretrained: bool) -> int:

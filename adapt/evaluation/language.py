@@ -7,7 +7,7 @@ from typing import Self
 
 import regex
 
-from adapt.scripts import count_scripts
+from adapt.recipe.languages import count_scripts
 
 # Judgements, which let a borrowed word or an acronym pass: the share of a text's letters that makes a script
 # one of its main ones, and the share of a sample's letters that must be in those.
@@ -29,20 +29,6 @@ _ENGLISH = frozenset(
         "were been if about please sorry hello yes"
     )
 )
-
-
-def language_name(code: str, *, native: bool = False) -> str:
-    """The language's name in English or, if `native`, in the language itself. An unknown code stays."""
-    from langcodes import Language
-
-    language = Language.get(code)
-    name = language.autonym() if native else language.display_name()
-    return code if name.startswith("Unknown language") else name
-
-
-def language_names(codes: Sequence[str]) -> str:
-    *others, last = map(language_name, codes)
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def main_scripts(documents: Sequence[str]) -> set[str]:

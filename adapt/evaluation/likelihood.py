@@ -32,7 +32,7 @@ from adapt.files import Json
 from adapt.model.hardware import autocast
 from adapt.model.packed import IGNORE, Batch
 from adapt.model.scoring import batched_windows, windows
-from adapt.ranks import share_out
+from adapt.runs.ranks import share_out
 
 # The most logits that a forward pass returns: 1.3 GB in 16 bits. That is the usual window over a vocabulary
 # of 262,144, Gemma 3's, with room for new tokens.

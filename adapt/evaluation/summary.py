@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from adapt import tokenizer
 from adapt.console import print_table
-from adapt.evaluation.language import language_name, language_names
 from adapt.files import Json
+from adapt.recipe.languages import language_name, language_names
 
 FORMAT = 1
 """The version of report.json's layout."""

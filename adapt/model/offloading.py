@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 from adapt.console import log
 from adapt.model.hardware import memory_available, send
 from adapt.model.layers import decoder_layers
-from adapt.model.storage import load_model
+from adapt.model.loading import load_model
 
 # For a batch's activations and logits, and the layer whose turn it is.
 _WORKING_BYTES = 2 * 10**9

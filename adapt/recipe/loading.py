@@ -26,8 +26,7 @@ _ALTERNATIVES = {
     "base": ("scratch",),
     "scratch": ("base",),
 }
-_STAGE_KEY = re.compile(r"training\.stages\.(\d+)\.\w+")
-_STAGE_OVERRIDE_KEY = re.compile(r"training\.stage_overrides\.\d+\.\w+")
+_STAGE_KEY = re.compile(r"training\.(stages|stage_overrides)\.(\d+)(\.\w+)?")
 
 # A run's own recipe holds its word lists in full. Any other has a few kilobytes, and is six levels deep.
 _MOST_BYTES = 20_000_000
@@ -134,13 +133,8 @@ def recipe_from_dict(keys: Mapping[str, Any], overrides: Iterable[str] = ()) -> 
 
 
 def _checked(keys: dict[str, Any], overrides: Iterable[str], name: str) -> Recipe:
-    changes = list(map(_parse_override, overrides))
-    names = [key for key, _ in changes]
-    for place, (key, value) in enumerate(changes):
-        if not (_STAGE_OVERRIDE_KEY.fullmatch(key) or _is_for_default_stage(key, keys, set(names))):
-            keys = _with_value(keys, key.split("."), value, key)
-        elif not any(key.startswith(f"{later}.") for later in names[place:]):  # Or that one replaces it.
-            keys = _with_stage_override(keys, key, value)
+    for key, value in map(_parse_override, overrides):
+        keys = _with_override(keys, key, value)
     try:
         return Recipe.model_validate(keys)
     except ValidationError as error:
@@ -151,7 +145,7 @@ def _checked(keys: dict[str, Any], overrides: Iterable[str], name: str) -> Recip
             f"{name} has {len(errors):,} faults, the first at {_BRIEF.repr(first)}. Is it a recipe?"
         )
     faults = "".join(f"\n  {fault}" for fault in _faults(errors, keys))
-    raise AdaptError(f"{name} needs mending:{faults}")
+    raise AdaptError(f"{name} has these errors:{faults}")
 
 
 def dump_recipe(recipe: Recipe) -> str:
@@ -193,33 +187,27 @@ def _parse_override(override: str) -> tuple[str, Any]:
     return key, _parse(value, Path.cwd(), f"The override {key}")
 
 
-def _is_for_default_stage(key: str, keys: dict[str, Any], overridden: set[str]) -> bool:
-    """Whether `key` changes a stage that the recipe does not list, and the overrides do not spell one out."""
-    found, training = _STAGE_KEY.fullmatch(key), keys.get("training") or {}
-    if not (found and isinstance(training, dict)):
-        return False
-    number, listed = int(found[1]), training.get("stages")
-    if number < len(as_list(listed)):
-        return False
-    if f"training.stages.{number}.train" not in overridden:
-        return True
-    if listed is not None:
-        return False  # It is appended to the list.
-    # A first stage with its own budget or data, or with a second one behind it, begins a list.
-    begins_list = {f"training.stages.{rest}" for rest in ("0.tokens", "0.epochs", "0.data", "1.train", "1")}
-    return number > 0 or not overridden & begins_list
+def _with_override(keys: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A key of a stage that the recipe does not list goes to `stage_overrides`, until that stage is known."""
+    training = keys.get("training")
+    training = training if isinstance(training, dict) else {}
+    listed = len(as_list(training.get("stages")))
+    overrides = training.get("stage_overrides")
+    overrides = dict(overrides) if isinstance(overrides, dict) else {}
 
-
-def _with_stage_override(keys: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
-    *_, number, name = key.split(".")
-    # A position that is not there yet would be taken for one in a list.
-    keys = _with_value(keys, ["training", "stage_overrides"], {number: None} | _stage_overrides(keys), key)
-    return _with_value(keys, ["training", "stage_overrides", number, name], value, key)
-
-
-def _stage_overrides(keys: dict[str, Any]) -> dict[str, Any]:
-    found = (keys.get("training") or {}).get("stage_overrides")
-    return found if isinstance(found, dict) else {}
+    if found := _STAGE_KEY.fullmatch(key):
+        section, number, stage_key = found.groups()
+        # As in any list, a whole entry at the position after the last one is appended.
+        is_listed = section == "stages" and int(number) < listed + (not stage_key)
+        if not is_listed:
+            path = key.split(".")[3:]
+            overrides[number] = _with_value(overrides.get(number), path, value, key)
+            return _with_value(keys, ["training", "stage_overrides"], overrides, key)
+        if overrides.pop(number, None):
+            keys = _with_value(keys, ["training", "stage_overrides"], overrides, key)
+    elif key == "training.stages" and overrides:  # They were meant for the stages that this replaces.
+        keys = _with_value(keys, ["training", "stage_overrides"], None, key)
+    return _with_value(keys, key.split("."), value, key)
 
 
 def _with_value(node: Any, path: Sequence[str], value: Any, key: str) -> Any:

@@ -5,10 +5,12 @@ None here, and are derived by the step that uses them.
 """
 
 import codecs
+import itertools
+import math
 import re
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +23,7 @@ from pydantic import (
 )
 
 from adapt import registry
+from adapt.recipe.languages import script_name, script_of
 from adapt.recipe.values import (
     MOST_ENTRIES,
     MOST_TOKENS,
@@ -37,7 +40,6 @@ from adapt.recipe.values import (
     locate,
     typed,
 )
-from adapt.scripts import script_name, script_of
 
 if TYPE_CHECKING:  # mypy cannot read a `Literal` from a table.
     InitializerName = str
@@ -137,17 +139,6 @@ class Source(Section):
     """The source's licence and whom to credit, in your words, for the model card."""
     language: Annotated[Text, AfterValidator(str.lower)] | None = None
     """Which of the recipe's languages it is in, where their scripts do not tell them apart."""
-    _first_formats: bool = False
-
-    def with_first_formats(self) -> Self:
-        """As the first release read it: a file of a later format is text, or in a folder is passed over."""
-        copy = self.model_copy()
-        copy._first_formats = True
-        return copy
-
-    @property
-    def has_first_formats(self) -> bool:
-        return self._first_formats
 
     @model_validator(mode="before")
     @classmethod
@@ -559,9 +550,19 @@ class TokenizerSettings(Section):
 
 class Embeddings(Section):
     init: InitializerName = "auto"
-    """How the new tokens' embeddings start. `auto` goes by the budget and by held-out text."""
+    """How the new tokens' embeddings start. `auto` chooses by held-out data."""
     untie: bool = True
     """Whether `distilled` may give a base with tied embeddings an LM head of its own."""
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _not_removed(cls, init: Any) -> Any:
+        if init in ("grafted", "lightly_grafted"):
+            raise ValueError(
+                f"`{init}` has been removed, because other initialisers end better. Remove this key. A run "
+                "that has begun with it then resumes from its own initial model"
+            )
+        return init
 
 
 # The `training` section.
@@ -608,12 +609,10 @@ class Stage(Section):
 
 
 class StageOverride(Stage):
-    train: Trained | None = None  # type: ignore[assignment]
+    """Keys for a stage that the recipe does not list. What is left unset stays as the stage has it."""
 
-    @field_validator("data")
-    @classmethod
-    def _keeps_its_data(cls, _: str) -> NoReturn:
-        raise Inapplicable("a default stage keeps its data. List the stages under `training.stages`")
+    train: Trained | None = None  # type: ignore[assignment]
+    data: DataSourceName | None = None  # type: ignore[assignment]
 
 
 class Training(Section):
@@ -666,6 +665,27 @@ class Training(Section):
     @model_serializer(mode="wrap")
     def _no_empty_overrides(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in serialize(self).items() if key != "stage_overrides" or value}
+
+    def stage_steps(self) -> list[range]:
+        """Return the steps of each stage, counted through the run from 0. The settings must be resolved."""
+        assert self.stages and self.batch_tokens
+        lengths = (math.ceil((stage.tokens or 0) / self.batch_tokens) for stage in self.stages)
+        return [range(*ends) for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+
+    def has_teacher(self, number: int) -> bool:
+        """Whether that stage learns replay text from a teacher.
+
+        A `new_rows` stage forgets nothing. After a chat stage, the teacher would undo what that taught.
+        """
+        assert self.stages
+        stage, earlier = self.stages[number], self.stages[:number]
+        may_forget = stage.data in registry.TEXT_SOURCES and stage.train != "new_rows"
+        return bool(self.distill_replay) and may_forget and not any(each.data == "chat" for each in earlier)
+
+    @property
+    def given_stages(self) -> tuple[Stage, ...]:
+        """The listed stages, and the overrides of the others."""
+        return *(self.stages or ()), *self.stage_overrides.values()
 
 
 # These change how a run uses the machine, not what it learns, so they may differ on resume.
@@ -883,7 +903,7 @@ class Hub(Section):
 Languages = Annotated[tuple[LanguageCode, ...], BeforeValidator(as_list), Field(min_length=1)]
 
 
-_MOST_DEFAULT_TEXT_STAGES = 2  # As `adapt.training.plan` makes them.
+_MOST_DEFAULT_TEXT_STAGES = 2  # As `adapt.training.defaults` makes them.
 
 
 class Recipe(Section):
@@ -937,7 +957,7 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _translations_are_given(self) -> Self:
-        if any(stage.data == "parallel" for stage in self.training.stages or ()) and not self.data.parallel:
+        if any(stage.data == "parallel" for stage in self.training.given_stages) and not self.data.parallel:
             raise ValueError("a stage with `data: parallel` needs sentence pairs in `data.parallel`")
         if self.embeddings.init == "aligned" and not (self.data.parallel or self.data.dictionary):
             raise ValueError("`embeddings.init: aligned` needs `data.parallel` or `data.dictionary`")
@@ -945,7 +965,7 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _assistant_has_its_parts(self) -> Self:
-        if any(stage.data == "chat" for stage in self.training.stages or ()) and not self.data.has_chat:
+        if any(stage.data == "chat" for stage in self.training.given_stages) and not self.data.has_chat:
             raise ValueError("a stage with `data: chat` needs `data.chat` or `data.synthetic_chat`")
         if any(source.weight != 1 for source in self.data.chat):
             raise Inapplicable("conversations take no `weight`: list a source twice to double it")
@@ -955,15 +975,19 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _overrides_have_their_stages(self) -> Self:
+        """Refuse what no plan could satisfy. The default stages are known only once the text is counted."""
         listed = self.training.stages
-        first = len(listed or ())
         on_text = _MOST_DEFAULT_TEXT_STAGES + bool(self.data.parallel) if listed is None else 0
         on_chat = self.data.has_chat and not any(stage.data == "chat" for stage in listed or ())
-        for number in self.training.stage_overrides:
-            if number not in range(first, first + on_text + on_chat):
+        first = len(listed or ())
+        end = first + on_text + on_chat
+        for number, override in sorted(self.training.stage_overrides.items()):
+            if number == end and override.train:
+                end += 1
+            if number not in range(first, end):
                 raise ValueError(
                     f"training.stages.{number}: there is no default stage at this list position. Name "
-                    "another, or give a new stage its `train`"
+                    "another position, or add a stage after the last one by giving its `train`"
                 )
         return self
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from adapt.scripts import script_of
+from adapt.recipe.languages import script_of
 
 UNDETERMINED = "und"
 """The ISO 639-3 code for a language that has not been named."""

@@ -20,11 +20,12 @@ from adapt.embeddings.subword_mean import token_parameters
 from adapt.errors import AdaptError
 from adapt.hub import PinnedHub
 from adapt.model.layers import text_backbone
+from adapt.model.loading import UNWRAPPED, follow_umask, is_tied, load_config, load_model
 from adapt.model.quantization import linear_layers, preload_bitsandbytes
-from adapt.model.storage import UNWRAPPED, follow_umask, is_tied, load_config, load_model
 from adapt.release.agreement import MOST_DIVERGENCE, Reference, compare
-from adapt.run_folder import RunFolder, require_whole
-from adapt.training.checkpoints import lineage_of, verify_checkpoints
+from adapt.runs.checkpoints import lineage_of, verify_checkpoints
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import require_undamaged
 from adapt.training.merging import apply_changes
 from adapt.training.plan import Plan
 from adapt.training.stages import LORA_SCALE
@@ -53,7 +54,7 @@ def export_adapter(
     if not base_name:
         raise _refusal("This run has no `model.base`")
     _check_stages(folder, plan, step)
-    require_whole(folder.initial, folder.assistant)
+    require_undamaged(folder.initial, folder.assistant)
     verify_checkpoints(folder.checkpoints, step)
     base = hub.fetch_model(base_name, weights=True)
     _write(folder, plan, step, base, base_name, hub.pins.get(f"model:{base_name}"), output)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
-from adapt.model.storage import context_length
+from adapt.model.loading import context_length
 from adapt.tokenizer import PROBES, TextTokenizer
 
 MOST_DIVERGENCE = 0.01

@@ -31,6 +31,11 @@ def has_own_card(folder: Path) -> bool:
     return not (digest.exists() and digest.read_text() == file_digest(card))
 
 
+def card_files(folder: Path) -> set[Path]:
+    """Return the files that `save_card` wrote, unless the card is the user's own."""
+    return set() if has_own_card(folder) else {folder / CARD, folder / _DIGEST_FILE}
+
+
 def is_generated(card: Path) -> bool:
     text, _, last_line = card.read_text("utf-8", "replace").rstrip().rpartition("\n\n")
     return last_line == _signature(text)

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from adapt.console import log
+from adapt.errors import AdaptError
+from adapt.evaluation.compare import runs_among
 from adapt.evaluation.summary import (
     HEADLINE_EXAMPLES,
     Table,
@@ -22,8 +25,8 @@ from adapt.evaluation.summary import (
     shown_replies,
     text_examples,
 )
-from adapt.files import Json
-from adapt.recipe import MACHINE_KEYS, Recipe
+from adapt.files import Json, write_text
+from adapt.recipe import MACHINE_KEYS, Recipe, load_recipe
 from adapt.release.description import load_template, without_folders
 
 # These do not change what a run learns.
@@ -47,6 +50,21 @@ class _Chart:
     title: str
     remark: str
     bars: list[_Bar]
+
+
+def check_page(page: Path) -> None:
+    """A model's name or a text file that followed `--html` by mistake must not be written over."""
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise AdaptError(f"--html takes the page's file, such as runs.html, and not {page}.")
+    if not page.parent.is_dir():
+        raise AdaptError(f"There is no folder {page.parent} for the page. Make it, or change --html.")
+
+
+def write_page(page: Path, comparison: Json, names: Sequence[str]) -> None:
+    runs = runs_among(names)
+    recipes = {name: load_recipe(run.recipe) for name, run in runs.items() if run.recipe.exists()}
+    write_text(page, render_comparison(comparison, names, recipes))
+    log.info("The page is in %s", page)
 
 
 def render_comparison(comparison: Json, models: Sequence[str], recipes: Mapping[str, Recipe]) -> str:

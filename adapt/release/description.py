@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adapt.console import format_size
-from adapt.evaluation.language import language_names
 from adapt.evaluation.summary import Table, shown_replies
 from adapt.files import Json
 from adapt.recipe import PairSource, Recipe, Source, Stage
+from adapt.recipe.languages import language_names, script_name
 from adapt.release.licence import derives_from_base
-from adapt.scripts import script_name
 from adapt.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ class _DeliveredStage:
     """Counted through the whole run from 1, as in `metrics.jsonl`."""
     tokens: int
     mix: Counter[str]
-    """Those tokens by origin. It is empty in older reports, which count only the whole run's."""
+    """Those tokens by origin, where they were counted."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,6 @@ class RunDescription:
 
     @property
     def is_chat_model(self) -> bool:
-        # Reports of earlier releases have no `assistant`.
         return "assistant" in self.report or bool(self.instruct) or self.is_trained_on("chat")
 
     @property
@@ -246,20 +244,16 @@ class RunDescription:
     def _stages(self) -> list[_DeliveredStage]:
         if not self.is_model:
             return []
-        summary, stages = self.report["training"], []
-        for planned in Plan.of(self.recipe.training).stages:
-            first = planned.steps.start
-            if "stages" in summary:
-                recorded = summary["stages"][planned.number]
-                steps, tokens = recorded["delivered_steps"], recorded["delivered_tokens"]
-                mix = Counter(recorded.get("delivered_mix"))
-            else:
-                # An older run delivered every step up to one checkpoint, which in the oldest was the last.
-                last = summary.get("delivered_step", summary["steps"])
-                steps = len(range(first, min(planned.steps.stop, last)))
-                tokens, mix = round(summary["tokens"] * steps / summary["steps"]), Counter()
-            stages.append(_DeliveredStage(planned.settings, range(first + 1, first + 1 + steps), tokens, mix))
-        return stages
+        planned = zip(Plan.of(self.recipe.training).stages, self.report["training"]["stages"], strict=False)
+        return [
+            _DeliveredStage(
+                stage.settings,
+                range(stage.steps.start + 1, stage.steps.start + 1 + recorded["delivered_steps"]),
+                recorded["delivered_tokens"],
+                Counter(recorded["delivered_mix"]),
+            )
+            for stage, recorded in planned
+        ]
 
     def _describe_stage(self, stage: Stage) -> str:
         weights = _TRAINED_WEIGHTS[stage.train]

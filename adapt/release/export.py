@@ -13,8 +13,11 @@ from adapt.errors import AdaptError
 from adapt.files import atomic_folder, require_unused
 from adapt.recipe import Recipe, Role, load_recipe
 from adapt.release.licence import inherited_licences
-from adapt.run_folder import RunFolder, TrainingRecord, require_whole, step_record
-from adapt.training.checkpoints import best_checkpoint, list_checkpoints, steps_done
+from adapt.runs.checkpoints import best_checkpoint, list_checkpoints, steps_done
+from adapt.runs.folder import RunFolder
+from adapt.runs.migrate import open_run_folder
+from adapt.runs.resume import TrainingRecord
+from adapt.runs.steps import require_undamaged, step_record
 from adapt.training.plan import Plan
 
 # Of each kind of text, this much must get the same ids from llama.cpp as from the model's own tokenizer.
@@ -34,8 +37,8 @@ def export(
 
     `wanted` is a step, `best`, or None for the finished model or else the latest checkpoint.
     """
-    folder = RunFolder(root)
-    hub, record = folder.read_manifest(), TrainingRecord.read(folder)
+    folder = open_run_folder(root)
+    hub, record = folder.pinned_hub(), TrainingRecord.read(folder)
     if not (record and (folder.model.exists() or steps_done(folder.checkpoints))):
         raise AdaptError(f"{root} holds no checkpoint. Give the folder of a run that has trained.")
     require_unused(destination)
@@ -70,7 +73,7 @@ def _delivered_step(folder: RunFolder) -> int | None:
     summary = step_record(folder.model)["summary"]
     if steps_done(folder.checkpoints) > summary["steps"]:
         return None
-    return summary.get("delivered_step", summary["steps"])  # The first runs of format 1 lack the key.
+    return summary["delivered_step"]
 
 
 def _checkpoint_step(folder: RunFolder, wanted: str | None) -> int:
@@ -94,17 +97,8 @@ def _export_checkpoint(folder: RunFolder, recipe: Recipe, plan: Plan, step: int,
 
 
 def _copy_model(model: Path, destination: Path) -> None:
-    require_whole(model)
+    require_undamaged(model)
     shutil.copytree(model, destination, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-
-
-def foretell_gguf(folder: RunFolder) -> None:
-    """Say what the tokenizer will cost under llama.cpp, while it can still be changed."""
-    from adapt.release import gguf
-
-    splits = Corpus(folder.corpus)
-    texts = [*splits.held_out("target", _GGUF_CHECK_BYTES), *splits.held_out("replay", _GGUF_CHECK_BYTES)]
-    gguf.foretell(folder.tokenizer, texts, step_record(folder.tokenizer)["summary"])
 
 
 def _write_gguf(folder: RunFolder, write_model: Callable[[Path], None], file: Path, kind: str | None) -> None:
@@ -116,7 +110,7 @@ def _write_gguf(folder: RunFolder, write_model: Callable[[Path], None], file: Pa
         raise AdaptError(
             f"{folder.root} has no corpus to check a GGUF file on. Export a run that has its own."
         )
-    require_whole(folder.corpus, folder.initial)
+    require_undamaged(folder.corpus, folder.initial)
     tools = LlamaCpp.find(quantizes=bool(kind))
     by_role, summary = _check_texts(folder), step_record(folder.tokenizer)["summary"]
     texts = [text for role in by_role.values() for text in role]

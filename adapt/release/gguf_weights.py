@@ -12,7 +12,7 @@ from torch import Tensor
 from adapt import tokenizer
 from adapt.console import format_size, log
 from adapt.errors import AdaptError
-from adapt.model.storage import is_tied, load_model
+from adapt.model.loading import is_tied, load_model
 from adapt.release.agreement import MOST_DIVERGENCE, Agreement, Reference, compare
 from adapt.release.llama_cpp import LlamaCpp
 

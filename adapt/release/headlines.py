@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from adapt.evaluation.language import language_name
 from adapt.evaluation.summary import (
     BETTER,
     HEADLINE_EXAMPLES,
@@ -19,6 +18,7 @@ from adapt.evaluation.summary import (
     verdict_of,
 )
 from adapt.files import Json
+from adapt.recipe.languages import language_name
 from adapt.release.description import RunDescription
 
 

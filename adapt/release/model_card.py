@@ -10,10 +10,10 @@ import yaml
 from adapt import tokenizer
 from adapt.console import log
 from adapt.evaluation.findings import findings
-from adapt.evaluation.language import language_name
 from adapt.evaluation.summary import report_tables
 from adapt.files import Json
 from adapt.recipe import Hub
+from adapt.recipe.languages import language_name
 from adapt.release.authorship import CARD, has_own_card, save_card
 from adapt.release.description import RunDescription, load_template, without_folders
 from adapt.release.licence import InheritedLicences, Licence

@@ -12,7 +12,7 @@ from adapt import tokenizer
 from adapt.data.chat_template import ChatTemplate, Rejected, stop_ids
 from adapt.errors import AdaptError
 from adapt.files import read_record, write_text
-from adapt.model.storage import listed_ids
+from adapt.model.loading import listed_ids
 
 # Each stands for a turn's words. Unicode reserves the marks for a program's own use.
 _PLACEHOLDER = re.compile("\ufdd0(system|user|assistant)\ufdd1")

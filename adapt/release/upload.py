@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from adapt.console import log
 from adapt.errors import AdaptError
-from adapt.hub import despite_outage, open_repository, patient_bar, repository_files, retried
+from adapt.hub import delayed_progress_bar, despite_outage, open_repository, repository_files, retried
 from adapt.recipe import Hub
 from adapt.release.authorship import CARD, has_own_card, is_generated
 
@@ -157,7 +157,9 @@ class _Repository:
             return False
         with TemporaryDirectory() as scratch:
             fetch = partial(self.api.hf_hub_download, revision=self.commit, local_dir=scratch)
-            card = Path(retried(self.what, partial(fetch, self.name, CARD, tqdm_class=patient_bar())))
+            card = Path(
+                retried(self.what, partial(fetch, self.name, CARD, tqdm_class=delayed_progress_bar()))
+            )
             if is_generated(card) or card.read_bytes() == (folder / CARD).read_bytes():
                 return False
         if not has_own_card(folder):

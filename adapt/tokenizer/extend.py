@@ -16,7 +16,7 @@ from itertools import islice
 
 from adapt.console import log, progress
 from adapt.recipe import TokenizerSettings
-from adapt.scripts import script_name
+from adapt.recipe.languages import script_name
 from adapt.tokenizer.base import Base, Vocabulary
 from adapt.tokenizer.folder import BYTE_TOKEN, TextTokenizer, TrainedTokenizer
 from adapt.tokenizer.from_scratch import DEFAULT_MIN_FREQUENCY

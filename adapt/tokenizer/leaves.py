@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapt.files import Json
-from adapt.scripts import script_of
+from adapt.recipe.languages import script_of
 from adapt.tokenizer.base import Merge
 from adapt.tokenizer.folder import BYTE_TOKEN, TextTokenizer, copy_chat_templates, load, read_config, save
 

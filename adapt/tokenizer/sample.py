@@ -21,7 +21,7 @@ from fontTools.unicodedata import script as unicode_script
 from adapt.console import progress
 from adapt.errors import AdaptError
 from adapt.files import Json
-from adapt.scripts import count_scripts, script_name, script_of
+from adapt.recipe.languages import count_scripts, script_name, script_of
 from adapt.tokenizer.folder import TextTokenizer
 
 # In characters, so at most 4,000 bytes: by default, SentencePiece skips a line of over 4,192.

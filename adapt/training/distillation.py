@@ -16,8 +16,8 @@ from torch.distributed.fsdp import FSDPModule
 from adapt.model.attention import choose_attention
 from adapt.model.hardware import Hardware, autocast, cast_weights, send
 from adapt.model.lm_head import Loss
+from adapt.model.loading import load_model
 from adapt.model.packed import Batch, PackedModel
-from adapt.model.storage import load_model
 from adapt.training.job import Job
 from adapt.training.plan import PlannedStage
 from adapt.training.soft_targets import SoftTargets

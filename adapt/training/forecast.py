@@ -9,9 +9,9 @@ from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.model.hardware import Hardware, device_name, matmul_flops
 from adapt.registry import keeps_knowledge
-from adapt.run_folder import step_record
-from adapt.training.backup_storage import UploadPlan
-from adapt.training.checkpoints import steps_done
+from adapt.runs.backup_storage import UploadPlan
+from adapt.runs.checkpoints import steps_done
+from adapt.runs.steps import step_record
 from adapt.training.job import Job
 from adapt.training.main_memory import describe_main_memory, main_memory_warning
 from adapt.training.memory import Execution, memory_remedies

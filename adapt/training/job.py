@@ -15,10 +15,10 @@ from adapt.data.token_store import open_store
 from adapt.embeddings.initialize import read_new_ids
 from adapt.files import Json
 from adapt.model.hardware import Hardware
-from adapt.model.storage import load_config
+from adapt.model.loading import load_config
 from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
-from adapt.training.checkpoints import BACKUP_SECONDS, best_checkpoint
+from adapt.runs.checkpoints import BACKUP_SECONDS, best_checkpoint
+from adapt.runs.folder import RunFolder
 from adapt.training.measures import Measure, choose_measure
 from adapt.training.memory import Execution, Footprint, measure_footprint, plan_execution
 from adapt.training.plan import Plan, PlannedStage
@@ -78,7 +78,7 @@ class Job:
 
     def distills(self, stage: PlannedStage) -> bool:
         """Whether the stage has a teacher on replay text."""
-        return bool(self.settings.distill_replay) and self.plan.may_distill(stage)
+        return self.settings.has_teacher(stage.number)
 
     def execution(self, stage: PlannedStage, hardware: Hardware) -> Execution:
         """How the stage would run in the memory that is free now."""

@@ -27,9 +27,9 @@ from adapt.model.fused_kernels import use_fused_kernels
 from adapt.model.hardware import Hardware, memory_used, peak_flops
 from adapt.model.packed import IGNORE, Batch
 from adapt.registry import TEXT_SOURCES
-from adapt.training import checkpoints
+from adapt.runs import checkpoints
+from adapt.runs.checkpoints import Checkpoint
 from adapt.training.allocator import keep_freed_memory
-from adapt.training.checkpoints import Checkpoint
 from adapt.training.job import Job
 from adapt.training.memory import apply_execution, explain_out_of_memory
 from adapt.training.objectives import Objective, objective_for

@@ -7,8 +7,8 @@ import torch
 
 from adapt.console import format_size
 from adapt.model.hardware import DTYPES, Hardware, memory_available
-from adapt.model.storage import load_config
-from adapt.run_folder import step_record
+from adapt.model.loading import load_config
+from adapt.runs.steps import step_record
 from adapt.training.job import Job
 from adapt.training.weights import starting_dtype
 

@@ -16,7 +16,7 @@ from adapt.data.chat import held_out_conversations
 from adapt.data.chat_template import ChatTemplate
 from adapt.model.packed import IGNORE
 from adapt.model.scoring import Window
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 
 TEXT_METRIC = "held_out/target_bits_per_byte"
 # A small batch holds only a few examples, and a choice between checkpoints should not rest on so few.

@@ -1,6 +1,5 @@
-"""Real steps that are thrown away: to time a job, to fit it to `training.hours`, or to try its control."""
+"""Real steps that are thrown away, to time a job or to compare it with a control."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import cycle, islice
@@ -14,80 +13,29 @@ from torch.distributed.tensor import DTensor
 from adapt.console import format_size, log, progress
 from adapt.errors import AdaptError
 from adapt.model.hardware import Hardware
-from adapt.recipe import Recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.checkpoints import steps_done
 from adapt.training.allocator import keep_freed_memory
-from adapt.training.checkpoints import steps_done
-from adapt.training.forecast import check_memory, steps_left
+from adapt.training.forecast import steps_left
 from adapt.training.job import Job
 from adapt.training.loop import StageTrainer, free_stage
 from adapt.training.memory import explain_out_of_memory
-from adapt.training.plan import Plan, PlannedStage
+from adapt.training.plan import PlannedStage
 from adapt.training.stages import trained_parameters
 from adapt.training.weights import starting_model
 
 # They follow one that warms up and compiles. Few, since a step on a T4 can take a minute.
 _TIMED_STEPS = 2
-# The least and the most of `training.hours` that a plan takes. The rest is for saving, and for slow spells.
-_PLANNED_TIME = 0.85, 0.95
-_MOST_TRIES = 20
-# Stages that differ in these alone take the same time for a step.
-_FREE_OF_COST = {"tokens", "lr", "embedding_lr", "warmup", "weight_decay"}
 
 
 def run_pilot(job: Job, accelerator: Accelerator) -> timedelta:
     """Time a few real steps of each stage and throw them away. Returns the time that is left to train."""
     done = steps_done(job.folder.checkpoints)
     left = (stage for stage in job.plan.stages if steps_left(stage, done))
-    seconds = sum(_measure_pace(job, stage, accelerator).seconds_left(stage, done) for stage in left)
+    seconds = sum(measure_pace(job, stage, accelerator).seconds_left(stage, done) for stage in left)
     return timedelta(seconds=round(seconds))
 
 
-def share_that_fits(hours: float, recipe_for: Callable[[float], Recipe], accelerator: Accelerator) -> float:
-    """Return the share of its budget that a run can train on in that time. Called on every rank.
-
-    Time is not proportional to the budget: another one may have other stages and batches, which are timed
-    in their turn.
-    """
-    paces: dict[object, _Pace] = {}
-
-    def seconds_for(recipe: Recipe) -> float:
-        plan, total = Plan.of(recipe.training), 0.0
-        for stage in plan.stages:
-            kind = (
-                stage.settings.model_dump_json(exclude=_FREE_OF_COST),
-                plan.sequence_length,
-                plan.batch_size,
-            )
-            if kind not in paces:
-                job = Job(recipe, RunFolder(recipe.folder))
-                check_memory(job, stage, Hardware.of(accelerator))
-                paces[kind] = _measure_pace(job, stage, accelerator)
-            total += paces[kind].seconds_left(stage, 0)
-        return total
-
-    least, most = (3600 * hours * part for part in _PLANNED_TIME)
-    share, tried = 1.0, {}
-    for _ in range(_MOST_TRIES):
-        tried[share] = seconds = seconds_for(recipe_for(share))
-        if seconds <= most and (seconds >= least or share == 1):
-            break
-        share = min(1.0, share * (least + most) / 2 / seconds)
-    if not (fitting := [share for share, seconds in tried.items() if seconds <= most]):
-        raise AdaptError(
-            f"No budget fits `training.hours: {hours:g}`: the least that was tried takes "
-            f"{min(tried.values()) / 3600:.2g} hours here. Give more time, or take a smaller base."
-        )
-    share = max(fitting)
-    log.info(
-        "By the timed steps, %.3g%% of the budget takes %s (h:mm:ss), which fits `training.hours`.",
-        100 * share,
-        timedelta(seconds=round(tried[share])),
-    )
-    return share
-
-
-def compare_with_control(job: Job, control: Job, accelerator: Accelerator) -> list[list[str]]:
+def train_beside_control(job: Job, control: Job, accelerator: Accelerator) -> list[list[str]]:
     """Train the one stage of each, and return a table of how they do on the same held-out text."""
     control.held_out = job.held_out
     roles = [f"{role}, bits per byte" for role in job.held_out]
@@ -123,7 +71,7 @@ def _trainer_from_start(job: Job, stage: PlannedStage, accelerator: Accelerator)
 
 
 @dataclass(frozen=True)
-class _Pace:
+class Pace:
     """The seconds that the parts of a stage take."""
 
     start: float
@@ -137,7 +85,7 @@ class _Pace:
         return self.start + len(steps) * self.step + validations * self.validation
 
 
-def _measure_pace(job: Job, stage: PlannedStage, accelerator: Accelerator) -> _Pace:
+def measure_pace(job: Job, stage: PlannedStage, accelerator: Accelerator) -> Pace:
     """Every rank gets the slowest one's pace, so that all decide alike."""
     log.info("Timing stage %d in batches of %s tokens", stage.number, f"{job.plan.batch_tokens:,}")
     with explain_out_of_memory(stage), keep_freed_memory(accelerator.device):
@@ -153,7 +101,7 @@ def _measure_pace(job: Job, stage: PlannedStage, accelerator: Accelerator) -> _P
     _confirm_agreement(trainer)
     del trainer
     free_stage(accelerator)
-    return _Pace(*map(max, zip(*gather_object([pace]), strict=True)))
+    return Pace(*map(max, zip(*gather_object([pace]), strict=True)))
 
 
 def _time_validation(trainer: StageTrainer) -> float:

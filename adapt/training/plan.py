@@ -1,246 +1,13 @@
-"""The training plan: the recipe's `training` section with every blank filled, and its steps and schedule.
-
-Blanks are filled in three rounds, each from the one before: `list_stages`, `size_batches`, `fill_stages`.
-The result is stored with the run, so a later release with other defaults resumes the same plan.
-"""
+"""The training plan: which steps each stage takes, on which sequences, and at what learning rate."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from pydantic import ValidationError
+from adapt.recipe import Stage, Training
 
-from adapt.errors import AdaptError
-from adapt.recipe import Stage, StageOverride, Training
-from adapt.recipe.values import MOST_TOKENS
-from adapt.registry import LARGE_BUDGET, TEXT_SOURCES
-
-# Peak learning rates of a stage that the recipe lists, as (lr, embedding_lr). They are the field's usual
-# ones, not measured here. A stage with no backbone to train has one. Default stages use `_backbone_lr`.
-DEFAULT_LEARNING_RATES: dict[str, tuple[float, float | None]] = {
-    "new_rows": (2e-3, None),
-    "embeddings": (2e-4, None),
-    "lora": (2e-4, 5e-4),
-    "all": (2e-5, 2e-4),
-}
-_SCRATCH_LR = 1e-3
-_LORA_RANK = 16
-# With no budget: well short of the four epochs at which repeats stop helping (arXiv 2305.16264).
-_EPOCHS = 2
-_MOST_EPOCHS = 4  # With `hours` alone, if they fit.
-# Of a large budget: the new embeddings settle first, so that their early errors spare the backbone.
-_NEW_EMBEDDINGS_SHARE = 0.2
-# It follows the others where there are conversations, and no stage names them.
-_CHAT_STAGE = Stage(train="lora", data="chat", epochs=2)
-# The batch grows with the budget for as long as that leaves this many steps for the schedule.
-_STEPS_WANTED = 500
-_CHAT_LENGTH, _PAIR_LENGTH = 1024, 128  # Most conversations, or most pairs, fit whole.
-_FINAL_LR_MULTIPLIER = 0.1  # As in Chinchilla and Llama.
+FINAL_LR_MULTIPLIER = 0.1  # As in Chinchilla and Llama.
 _VALIDATIONS_PER_STAGE = 8
-_MOST_COPIED_PARAMETERS = 2 * 10**9  # A teacher's copy is not sharded, and then takes 4 GB of each device.
-
-
-@dataclass(frozen=True)
-class PlanInputs:
-    """What defaults are derived from."""
-
-    epoch_tokens: int
-    """The training tokens, replay included, in which the target text passes once."""
-    context_length: int | None
-    hidden_size: int
-    has_new_tokens: bool
-    from_scratch: bool = False
-    has_chat: bool = False
-    pair_epoch_tokens: int = 0
-    """The tokens of a stage on `parallel` in which the sentence pairs pass once."""
-    pair_tokens: float = 0
-    """The mean length of a sentence pair."""
-    parameters: int = 0
-    has_replay: bool = False
-    max_lr: float = math.inf
-    max_embedding_lr: float = math.inf
-    """The caps of the initialiser that was used."""
-
-    def embedding_lr(self, usual: float | None) -> float | None:
-        return min(usual, self.max_embedding_lr) if usual and self.has_new_tokens else None
-
-
-def text_budget(settings: Training, epoch_tokens: int, pair_epoch_tokens: int = 0) -> int:
-    """The tokens of all stages on text. It is known before the stages are."""
-    if not settings.stages:
-        return settings.tokens or _tokens_in(_MOST_EPOCHS if settings.hours else _EPOCHS, epoch_tokens)
-    epochs = {"text": epoch_tokens, "parallel": pair_epoch_tokens}
-    return sum(_budget(stage, epochs[stage.data]) for stage in settings.stages if stage.data in epochs)
-
-
-def cut_budget(settings: Training, share: float, epoch_tokens: int) -> Training:
-    """Replace `hours` by that share of the budget, which every listed stage bears alike."""
-    if not settings.hours:
-        return settings
-
-    def cut(stage: Stage) -> Stage:
-        if stage.tokens:
-            return stage.model_copy(update={"tokens": math.ceil(share * stage.tokens)})
-        return stage.model_copy(update={"epochs": share * (stage.epochs or 1)})
-
-    if settings.stages:
-        return settings.model_copy(update={"hours": None, "stages": tuple(map(cut, settings.stages))})
-    tokens = math.ceil(share * text_budget(settings, epoch_tokens))
-    return settings.model_copy(update={"hours": None, "tokens": tokens})
-
-
-def list_stages(settings: Training, given: PlanInputs) -> Training:
-    """The recipe's own stages or the default ones, with the overrides that were meant for the defaults."""
-    stages = list(settings.stages or _default_stages(settings, given))
-    if given.has_chat and not any(stage.data == "chat" for stage in stages):
-        # A base that needed 4 bits so far would not fit without them.
-        number = len(stages) - 1
-        last = _overridden(stages[number], settings.stage_overrides.get(number, StageOverride()), number)
-        stages.append(_CHAT_STAGE.model_copy(update={"quantize": last.quantize}))
-    for number, override in settings.stage_overrides.items():
-        if number >= len(stages):
-            listed = ", ".join(f"{n} ({stage.train} on {stage.data})" for n, stage in enumerate(stages))
-            raise AdaptError(f"training.stages.{number}: this run's stages are {listed}. Name one of those.")
-        stages[number] = _overridden(stages[number], override, number)
-    return settings.model_copy(update={"stages": tuple(stages), "tokens": None, "stage_overrides": {}})
-
-
-def choose_distillation(settings: Training, given: PlanInputs) -> Training:
-    """By default there is a teacher unless its copy would be large. LoRA needs none."""
-    if given.from_scratch and settings.distill_replay:
-        raise AdaptError("`training.distill_replay` needs a pretrained base as the teacher. Remove it.")
-    distills = settings.distill_replay
-    if distills is None:
-        is_copied = any(stage.train in ("embeddings", "all") for stage in settings.stages or ())
-        distills = not given.from_scratch and (given.parameters <= _MOST_COPIED_PARAMETERS or not is_copied)
-    return settings.model_copy(update={"distill_replay": distills and given.has_replay})
-
-
-def size_batches(settings: Training, given: PlanInputs) -> Training:
-    budget = text_budget(settings, given.epoch_tokens, given.pair_epoch_tokens)
-    batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 512, 131_072)
-    least = _CHAT_LENGTH if given.has_chat else _PAIR_LENGTH if given.pair_epoch_tokens else 64
-    length = settings.sequence_length or _default_length(batch_tokens, least, given)
-    if given.pair_tokens > length and not settings.sequence_length:
-        # Most pairs would lose the end of their translation. This is two to four times their mean length.
-        least = _power_of_two(4 * given.pair_tokens, least, 2048)
-        batch_tokens = settings.batch_tokens or max(batch_tokens, least)
-        length = _default_length(batch_tokens, least, given)
-    if given.context_length and length > given.context_length:
-        raise AdaptError(
-            f"`training.sequence_length` is {length}, but the model reads {given.context_length} tokens at "
-            "most. Lower it."
-        )
-    whole_sequences = max(1, batch_tokens // length) * length
-    return settings.model_copy(update={"sequence_length": length, "batch_tokens": whole_sequences})
-
-
-def fill_stages(settings: Training, given: PlanInputs, epoch_tokens: Mapping[str, int | None]) -> Training:
-    """Give each stage its budget and learning rates. `epoch_tokens` is for sources with their own epoch."""
-    stages = (
-        _filled(stage, number, given, epoch_tokens.get(stage.data) or given.epoch_tokens)
-        for number, stage in enumerate(settings.stages or ())
-    )
-    return settings.model_copy(update={"stages": tuple(stages)})
-
-
-def _default_stages(settings: Training, given: PlanInputs) -> list[Stage]:
-    budget = text_budget(settings, given.epoch_tokens)
-    if given.from_scratch:
-        return [Stage(train="all", tokens=budget)]
-    # Whoever says what the first stage trains does not expect all weights to train after it.
-    is_chosen = settings.stage_overrides.get(0, StageOverride()).train is not None
-    settles_first = given.has_new_tokens and budget >= LARGE_BUDGET and not is_chosen
-    first = int(budget * _NEW_EMBEDDINGS_SHARE) if settles_first else 0
-    lr = _backbone_lr(budget, given.hidden_size, given.max_lr)
-    embedding_lr = given.embedding_lr(round(10 * _backbone_lr(budget, given.hidden_size), 9))
-    whole = Stage(train="all", tokens=budget - first, lr=lr, embedding_lr=embedding_lr)
-    stages = [Stage(train="new_rows", tokens=first)] if first else []
-    return stages + _ending_on_pairs(whole, len(stages), settings, given)
-
-
-def _ending_on_pairs(whole: Stage, number: int, settings: Training, given: PlanInputs) -> list[Stage]:
-    """Pairs do most good at the end (arXiv 2506.13044). `whole` keeps the tokens that would repeat them."""
-    assert whole.tokens
-    if not (most := _EPOCHS * given.pair_epoch_tokens):
-        return [whole]
-    if whole.tokens <= 1.5 * most:  # A short stage before them would not be worth its warm-up.
-        return [whole.model_copy(update={"data": "parallel"})]
-    # The last stage goes on from the long one as the user has changed it, and must not undo its decay.
-    long = _overridden(whole, settings.stage_overrides.get(number, StageOverride()), number)
-    scale = max(most / whole.tokens, _FINAL_LR_MULTIPLIER)
-    rates = _filled(long, number, given, given.epoch_tokens).chosen(include={"lr", "embedding_lr"})
-    lowered = {key: float(f"{scale * rate:.1e}") for key, rate in rates.items()}
-    last = long.model_copy(update={"data": "parallel", "tokens": most, **lowered})
-    return [whole.model_copy(update={"tokens": whole.tokens - most}), last]
-
-
-def _backbone_lr(budget: int, hidden_size: int, cap: float = math.inf) -> float:
-    """A short run needs a high rate to get anywhere, and a long one a low rate not to forget.
-
-    2e-4 did best at 100,000 tokens on SmolLM2-135M, whose hidden size is 576. The scaling is a judgement.
-    """
-    lr = min(2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3), cap) * min(1, 576 / hidden_size) ** 0.5
-    return float(f"{max(lr, 1e-5):.1e}")
-
-
-def _overridden(stage: Stage, override: StageOverride, number: int) -> Stage:
-    keys, changes = stage.chosen(), override.chosen()
-    if changes.keys() & {"tokens", "epochs"}:
-        if stage.data in TEXT_SOURCES:  # The steps before training have gone by the whole budget.
-            raise AdaptError(
-                f"training.stages.{number}: give default stages their budget as `training.tokens`."
-            )
-        keys.pop("epochs")
-    if changes.get("train", stage.train) != stage.train:
-        # These were meant for other parameters.
-        keys = {key: keys[key] for key in keys.keys() - {"lr", "embedding_lr", "rank", "quantize"}}
-    try:
-        return Stage(**keys | changes)
-    except ValidationError as error:
-        raise AdaptError(f"training.stages.{number}: {error.errors()[0]['ctx']['error']}.") from None
-
-
-def _default_length(batch_tokens: int, least: int, given: PlanInputs) -> int:
-    """At least eight sequences to a step where the batch allows, so that a step sees several documents."""
-    wanted = min(_power_of_two(batch_tokens / 8, least, 2048), given.context_length or 2048)
-    return next((length for length in range(wanted, 7, -1) if batch_tokens % length == 0), wanted)
-
-
-def _filled(stage: Stage, number: int, given: PlanInputs, epoch_tokens: int) -> Stage:
-    if stage.train == "new_rows" and not given.has_new_tokens:
-        raise AdaptError(
-            f"training.stages.{number} trains `new_rows`, but the tokenizer adds no token to a pretrained "
-            "model. Train `embeddings`, `lora` or `all`."
-        )
-    lr, embedding_lr = (_SCRATCH_LR, None) if given.from_scratch else DEFAULT_LEARNING_RATES[stage.train]
-    filled: dict[str, Any] = {
-        "tokens": _budget(stage, epoch_tokens),
-        "epochs": None,
-        "lr": stage.lr or (given.embedding_lr(lr) if stage.train == "new_rows" else lr),
-        "embedding_lr": stage.embedding_lr or given.embedding_lr(embedding_lr),
-        "rank": stage.rank or (_LORA_RANK if stage.train == "lora" else None),
-    }
-    return stage.model_copy(update=filled)
-
-
-def _budget(stage: Stage, epoch_tokens: int) -> int:
-    return stage.tokens or _tokens_in(stage.epochs or 1, epoch_tokens)
-
-
-def _tokens_in(epochs: float, epoch_tokens: int) -> int:
-    if (tokens := math.ceil(epochs * epoch_tokens)) > MOST_TOKENS:
-        raise AdaptError(
-            f"{epochs:g} epochs come to {tokens:,} tokens, and the limit is {MOST_TOKENS:,}. Lower `epochs`, "
-            "the sources' `weight` or `data.replay_share`, or give the budget in `tokens`."
-        )
-    return tokens
-
-
-def _power_of_two(near: float, least: int, most: int) -> int:
-    return 2 ** int(math.log2(min(max(near, least), most)))
 
 
 @dataclass(frozen=True)
@@ -252,7 +19,7 @@ class PlannedStage:
     lr: float
     embedding_lr: float
     earlier_steps_on_data: int = 0
-    """A stage goes on where earlier ones left the same data source."""
+    """A stage continues in its data source where earlier stages stopped."""
 
     def lr_multiplier(self, step: int) -> float:
         """The learning-rate schedule, in place of an `lr_scheduler`: linear warm-up, then cosine decay."""
@@ -260,7 +27,7 @@ class PlannedStage:
         if done < warmup:
             return (done + 1) / warmup
         cosine = (1 + math.cos(math.pi * (done - warmup) / (len(self.steps) - warmup))) / 2
-        return _FINAL_LR_MULTIPLIER + (1 - _FINAL_LR_MULTIPLIER) * cosine
+        return FINAL_LR_MULTIPLIER + (1 - FINAL_LR_MULTIPLIER) * cosine
 
     def validates_after(self, done: int) -> bool:
         """Validation steers the objective, so the plan alone decides when, counting back from the end."""
@@ -280,10 +47,8 @@ class Plan:
         assert resolved.sequence_length and resolved.batch_tokens and resolved.stages
         stages = []
         steps_on: Counter[str] = Counter()
-        for number, stage in enumerate(resolved.stages):
-            assert stage.tokens and stage.lr
-            first = steps_on.total()
-            steps = range(first, first + math.ceil(stage.tokens / resolved.batch_tokens))
+        for number, (stage, steps) in enumerate(zip(resolved.stages, resolved.stage_steps(), strict=True)):
+            assert stage.lr
             embedding_lr = stage.embedding_lr or stage.lr
             stages.append(PlannedStage(stage, number, steps, stage.lr, embedding_lr, steps_on[stage.data]))
             steps_on[stage.data] += len(steps)
@@ -306,11 +71,6 @@ class Plan:
         """Return the numbers of the sequences that a step takes from the stage's data source."""
         first = (stage.earlier_steps_on_data + step - stage.steps.start) * self.batch_size
         return range(first, first + self.batch_size)
-
-    def may_distill(self, stage: PlannedStage) -> bool:
-        """New embeddings alone forget nothing. The teacher has had no conversations, and would undo them."""
-        follows_chat = any(earlier.settings.data == "chat" for earlier in self.stages[: stage.number])
-        return stage.settings.data in TEXT_SOURCES and stage.settings.train != "new_rows" and not follows_chat
 
     def total_sequences(self, data: str) -> int:
         return self.batch_size * sum(len(stage.steps) for stage in self.stages if stage.settings.data == data)

@@ -9,19 +9,19 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.files import Json, write_text
-from adapt.run_folder import RunFolder, TrainingRecord
+from adapt.runs.folder import RunFolder
+from adapt.runs.ranks import is_leader
+from adapt.runs.resume import Run, TrainingRecord
 
 if TYPE_CHECKING:
-    from accelerate import Accelerator
-    from accelerate.tracking import WandBTracker
+    import wandb
 
 # By default W&B collects the command line, the working folder, the console's output, the code and its remote.
 _NOTHING_COLLECTED: Json = {
@@ -57,16 +57,38 @@ def append_metrics(path: Path, metrics: Json, *, durably: bool) -> None:
 
 
 class Tracker:
-    """The W&B run. With none, as on every rank but the first, it does nothing. It never stops training."""
+    """The W&B run that training and evaluation share. Until it is opened it does nothing.
 
-    def __init__(
-        self, wandb: "WandBTracker | None" = None, *, sends_text: bool = False, paths: Sequence[Path] = ()
-    ) -> None:
-        """`paths` are those that messages may name. Only by them can a folder with a space be recognised."""
-        self._wandb = wandb
-        self._sends_text = sends_text
+    A failure of W&B never stops a run.
+    """
+
+    def __init__(self) -> None:
+        self._wandb: wandb.Run | None = None
+        self._is_opened = self._sends_text = False
+        self._folders: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._send(lambda run: run.finish(exit_code=int(error_type is not None)))
+
+    def open(self, run: Run) -> None:
+        """Start W&B on the first rank, if the recipe asks for it. Only a step that has work calls this."""
+        project = run.recipe.tracking.wandb
+        if self._is_opened or not (project and is_leader()):
+            return
+        _turn_off_crash_reports()
+        recipe = run.recipe.model_dump(mode="json")
+        self._is_opened, self._sends_text = True, run.recipe.tracking.text
+        # A folder whose name has a space can be recognised in a message only because it is known.
+        paths = run.folder.root.absolute(), *_paths(recipe)
         folders = {f"{folder}/" for path in paths for folder in (path, *path.parents) if folder.name}
         self._folders = sorted(folders, key=len, reverse=True)
+        config = _config(recipe, omitted=set() if self._sends_text else _TEXT_KEYS)
+        self._wandb = _start_wandb(
+            project, run.record.run_id if run.record else new_run_id(), config, run.folder
+        )
 
     @property
     def sends_text(self) -> bool:
@@ -75,23 +97,20 @@ class Tracker:
     def log_step(self, metrics: Json) -> None:
         # `step` is a metric like the others, since W&B drops a log whose own step goes backwards.
         named = {k if k == "step" or "/" in k else f"train/{k}": v for k, v in metrics.items()}
-        self._send(lambda wandb: wandb.log(named))
+        self._send(lambda run: run.log(named))
 
     def log_table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         """Send a table of names and figures. One that may quote the user's text is for `log_text`."""
         data = [[self._without_folders(cell) for cell in row] for row in rows]
-        self._send(lambda wandb: wandb.log_table(name, columns=list(columns), data=data))
+        self._send(lambda run: run.log({name: _table(columns, data)}))
 
     def log_text(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         if self.sends_text:
             self.log_table(name, columns, rows)
 
     def log_results(self, metrics: dict[str, float]) -> None:
-        self._send(lambda wandb: wandb.log(metrics))
-        self._send(lambda wandb: wandb.run.summary.update(metrics))
-
-    def finish(self, *, failed: bool) -> None:
-        self._send(lambda wandb: wandb.run.finish(exit_code=int(failed)))
+        self._send(lambda run: run.log(metrics))
+        self._send(lambda run: run.summary.update(metrics))
 
     def _without_folders(self, cell: object) -> object:
         if not isinstance(cell, str):
@@ -100,7 +119,7 @@ class Tracker:
             cell = re.sub(rf"(?<![\w/]){re.escape(folder)}", "", cell)
         return _FOLDERS.sub("", cell)
 
-    def _send(self, message: Callable[["WandBTracker"], object]) -> None:
+    def _send(self, message: Callable[["wandb.Run"], object]) -> None:
         try:
             if self._wandb:
                 message(self._wandb)
@@ -124,21 +143,10 @@ def check_login() -> None:
         ) from error
 
 
-@contextmanager
-def open_tracker(
-    accelerator: "Accelerator", project: str, run_id: str, recipe: Json, folder: Path
-) -> Iterator[Tracker]:
-    _turn_off_crash_reports()
-    sends_text = recipe["tracking"]["text"]
-    config = _config(recipe, omitted=set() if sends_text else _TEXT_KEYS)
-    wandb = _start_wandb(accelerator, project, run_id, config, RunFolder(folder))
-    tracker = Tracker(wandb, sends_text=sends_text, paths=[folder.absolute(), *_paths(recipe)])
-    failed = True
-    try:
-        yield tracker
-        failed = False
-    finally:
-        tracker.finish(failed=failed)
+def _table(columns: Sequence[str], rows: list[list[object]]) -> "wandb.Table":
+    import wandb
+
+    return wandb.Table(columns=list(columns), data=rows)
 
 
 def new_run_id() -> str:
@@ -171,12 +179,12 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str) and (Path(value).is_absolute() or value.startswith("~/"))
 
 
-def _start_wandb(
-    accelerator: "Accelerator", project: str, run_id: str, config: Json, folder: RunFolder
-) -> "WandBTracker | None":
-    """Go on with the W&B run, or else begin another, or else log offline."""
+def _start_wandb(project: str, run_id: str, config: Json, folder: RunFolder) -> "wandb.Run | None":
+    """Continue the W&B run, or else begin another, or else log offline."""
+    import wandb
+
     entity, _, project = project.rpartition("/")
-    options = {"entity": entity or None, "name": config["name"], "resume": "allow"}
+    options: Json = {"entity": entity or None, "name": config["name"], "resume": "allow"}
     options["settings"] = _NOTHING_COLLECTED
     options["dir"] = os.environ.get("WANDB_DIR", folder.root)
     attempts = (
@@ -185,17 +193,14 @@ def _start_wandb(
         ({"id": new_run_id()}, "Logging offline, for `wandb sync`"),
         ({"id": run_id, "mode": "offline"}, "Only metrics.jsonl is written"),
     )
-    accelerator.log_with = ["wandb"]
     for attempt, next_resort in attempts:
-        accelerator.trackers.clear()  # Or it would start the one that failed again.
         try:
-            accelerator.init_trackers(project, config, {"wandb": options | attempt})
-            tracker = accelerator.get_tracker("wandb")
-            tracker.run.define_metric("*", step_metric="step")
+            started = wandb.init(project=project, config=config, **options | attempt)
+            started.define_metric("*", step_metric="step")
         except Exception as error:
             log.warning("W&B cannot open run %s (%s). %s.", attempt["id"], error, next_resort)
             continue
         if attempt["id"] != run_id and (record := TrainingRecord.read(folder)):
             replace(record, run_id=attempt["id"]).write(folder)
-        return tracker
+        return started
     return None

@@ -25,16 +25,17 @@ from adapt.errors import AdaptError
 from adapt.files import draft_of, promote
 from adapt.model.hardware import DTYPES, Hardware
 from adapt.model.layers import text_backbone
+from adapt.model.loading import load_config, load_model, load_without_weights, save_model
 from adapt.model.packed import PackedModel
-from adapt.model.storage import load_config, load_model, load_without_weights, save_model
-from adapt.run_folder import RunFolder, require_whole
-from adapt.training.checkpoints import (
+from adapt.runs.checkpoints import (
     Checkpoint,
     checkpoint_path,
     lineage_of,
     seal_checkpoint,
     verify_checkpoints,
 )
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import require_undamaged
 from adapt.training.merging import Change, apply_changes
 from adapt.training.plan import Plan, PlannedStage
 from adapt.training.stages import LORA_SCALE, optimizer_state, trained_parameters
@@ -175,7 +176,7 @@ def _in_backbone(key: str) -> str:
 
 def export_model(folder: RunFolder, plan: Plan, step: int, output: Path) -> None:
     """Write a plain model, in the number type that the base came in."""
-    require_whole(folder.initial, folder.assistant)
+    require_undamaged(folder.initial, folder.assistant)
     verify_checkpoints(folder.checkpoints, step)
     model = model_at(folder, plan, step, finished=True).to(load_config(folder.initial).dtype)
     save_model(model, folder.assistant if folder.assistant.exists() else folder.initial, output)

@@ -14,7 +14,7 @@ from adapt.data.chat_template import ChatTemplate
 from adapt.embeddings.chat_vector import write_assistant
 from adapt.model.packed import IGNORE
 from adapt.recipe import load_recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from tests.projects import Project, adapt
 from tests.tiny_models import CHAT_TEMPLATE, save_sibling, save_tokenizer
 

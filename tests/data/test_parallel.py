@@ -10,7 +10,7 @@ from adapt.corpus import Corpus
 from adapt.data.parallel import PairsAndText
 from adapt.model.packed import IGNORE
 from adapt.recipe import load_recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from tests.corpus.translations import SENTENCES, tsv
 from tests.projects import Project
 

@@ -4,10 +4,10 @@ import torch
 
 from adapt import registry, tokenizer
 from adapt.corpus import Corpus
+from adapt.model.loading import load_model
 from adapt.model.packed import PackedModel
 from adapt.model.scoring import bits_per_byte, scoring_batches
-from adapt.model.storage import load_model
-from adapt.run_folder import step_record
+from adapt.runs.steps import step_record
 from tests.projects import Project
 from tests.tiny_models import VOCABULARY, save_base, tiny_model
 

@@ -12,8 +12,9 @@ from adapt.embeddings import aligned, graft
 from adapt.embeddings.comprehension import TranslationTest
 from adapt.embeddings.initialize import prepare_inputs
 from adapt.embeddings.interface import Inputs, NewEmbeddings
-from adapt.model.storage import load_config
-from adapt.run_folder import RunFolder, step_record
+from adapt.model.loading import load_config
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import step_record
 from tests.corpus.translations import SENTENCES, tsv
 from tests.embeddings.steps import (
     WIDE,

@@ -7,8 +7,8 @@ from transformers import AutoModelForCausalLM
 from adapt.embeddings import distilled, distilled_head, untied_head
 from adapt.embeddings.initialize import prepare_inputs
 from adapt.embeddings.interface import Inputs
-from adapt.model.storage import is_tied
-from adapt.run_folder import RunFolder
+from adapt.model.loading import is_tied
+from adapt.runs.folder import RunFolder
 from tests.embeddings.steps import changed_base_weights, initialize, project_on, scores, watch_initializers
 from tests.tiny_models import VOCABULARY
 

@@ -11,9 +11,9 @@ from adapt.corpus import Corpus
 from adapt.embeddings import calibrated, graft
 from adapt.embeddings.initialize import initialize_random, read_new_ids
 from adapt.embeddings.interface import NewEmbeddings
+from adapt.model.loading import load_model
 from adapt.model.scoring import FrozenModel, scoring_batches
-from adapt.model.storage import load_model
-from adapt.run_folder import step_record
+from adapt.runs.steps import step_record
 from tests.embeddings.steps import WIDE, initialize, project_on, watch_initializers
 from tests.projects import same_weights
 from tests.tiny_models import VOCABULARY, save_tokenizer

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from adapt.embeddings.initialize import prepare_inputs
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from tests.embeddings.steps import initialize, project_on
 
 

@@ -12,7 +12,7 @@ from adapt.corpus import Corpus
 from adapt.embeddings import pruning
 from adapt.errors import AdaptError
 from adapt.files import read_json
-from adapt.model.storage import load_model
+from adapt.model.loading import load_model
 from tests import real_tokenizers
 from tests.model.families import CONFIGS, published_model
 from tests.projects import Project, adapt, same_weights

@@ -9,7 +9,7 @@ from adapt.embeddings import aligned, comprehension, token_choice
 from adapt.embeddings.interface import Inputs
 from adapt.files import read_json, write_json
 from adapt.registry import KEPT_TOKENIZER_MAX_LR
-from adapt.run_folder import step_record
+from adapt.runs.steps import step_record
 from tests.corpus.translations import SENTENCES, tsv
 from tests.projects import adapt
 

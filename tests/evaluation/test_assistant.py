@@ -7,7 +7,8 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from adapt.evaluation.assistant import Exam, compare_assistants, is_assistant, loops
+from adapt.data.chat_template import is_assistant
+from adapt.evaluation.assistant import Exam, compare_assistants, loops
 from adapt.evaluation.evaluate import SavedModel
 from adapt.evaluation.inference import Setting
 from adapt.evaluation.instructions import INSTRUCTIONS, follows

@@ -13,13 +13,12 @@ import torch
 import yaml
 
 from adapt import tokenizer
-from adapt.evaluation.cache import digest
 from adapt.evaluation.evaluate import SavedModel, compare_models
 from adapt.evaluation.inference import Setting
 from adapt.evaluation.summary import flat_metrics
 from adapt.evaluation.task_metrics import task_baselines, task_score
 from adapt.evaluation.tasks import Example, LoadedTask, task_identity
-from adapt.files import write_json
+from adapt.files import value_digest, write_json
 from adapt.recipe import load_recipe
 from tests.evaluation.families import toy_model
 from tests.evaluation.test_benchmarks import sib200_repository
@@ -180,9 +179,9 @@ def test_scores_that_an_unchecked_shortcut_cached_are_not_reused(tmp_path, famil
     documents = ["Rain came early."]
     task = LoadedTask("short", "", (Example("Is it", ("so", "ಮಳೆಗಾಲ"), 0),))
     conditions = [1, "cpu", "fp32"]
-    write_json(tmp_path / f"{digest([conditions, 128, documents])}.json", [[1e6, 16]])
+    write_json(tmp_path / f"{value_digest([conditions, 128, documents])}.json", [[1e6, 16]])
     write_json(
-        tmp_path / f"{digest([conditions, task_identity(task)])}.json", {"answers": [1], "truncated": 0}
+        tmp_path / f"{value_digest([conditions, task_identity(task)])}.json", {"answers": [1], "truncated": 0}
     )
 
     base = SavedModel(save_base(tmp_path / "base", toy_model(family)), 128, cache=tmp_path)
@@ -241,7 +240,7 @@ def test_one_fluent_answer_to_every_sentence_is_not_above_chance(tiny_base, tmp_
     references = [f"the {word}" for word in ("dog", "cat", "hen", "fox", "owl", "elk", "yak", "ram")]
     task = LoadedTask("same", "", tuple(Example(text, (), text) for text in references))
     answers = {"answers": [" ".join(references)] * 8, "truncated": 0}
-    write_json(tmp_path / f"{digest([[1, 'cpu', 'fp32'], task_identity(task)])}.json", answers)
+    write_json(tmp_path / f"{value_digest([[1, 'cpu', 'fp32'], task_identity(task)])}.json", answers)
     models = {"base": SavedModel(tiny_base, 128, cache=tmp_path)}
     metrics = compare_models(models, Setting.choose("fp32"), texts={}, tasks=[task])["tasks"]["same"]["base"]
     assert metrics["interval"][0] > task_baselines(task)["chance"]

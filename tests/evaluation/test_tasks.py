@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from adapt.errors import AdaptError
-from adapt.evaluation.cache import digest
 from adapt.evaluation.tasks import Example, load_task, task_identity
+from adapt.files import value_digest
 from adapt.recipe import Evaluation, Task
 
 CAUSES = [
@@ -156,10 +156,13 @@ def test_keys_that_do_not_suit_a_task_are_refused(keys, cause):
 
 def test_a_task_keeps_the_digest_that_run_folders_hold(load):
     """The digests are those of release 0.1.0. Another would redo every report that has a task."""
-    assert digest(task_identity(load(TOPICS, SIB, shots=2, examples=5))) == "7a570358fb5d91cdafd5cf1bf2f084fb"
+    assert (
+        value_digest(task_identity(load(TOPICS, SIB, shots=2, examples=5)))
+        == "7a570358fb5d91cdafd5cf1bf2f084fb"
+    )
     keys = {"name": "words", "type": "translation", "prompt": "{{ text }} =", "answer": "kan"}
     assert (
-        digest(task_identity(load([{"text": "rain", "kan": "ಮಳೆ"}], keys)))
+        value_digest(task_identity(load([{"text": "rain", "kan": "ಮಳೆ"}], keys)))
         == "e0ccd64a5e7747039e98520118d916ec"
     )
 

@@ -7,8 +7,8 @@ import torch
 from adapt.model import attention
 from adapt.model.attention import choose_attention
 from adapt.model.hardware import Hardware, autocast, choose_precision
+from adapt.model.loading import load_model
 from adapt.model.packed import Batch, PackedModel
-from adapt.model.storage import load_model
 from adapt.training.memory import Execution, apply_execution
 from tests.model.documents import documents, pack
 from tests.model.families import CONFIGS, UNPACKED, published_model

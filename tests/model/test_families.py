@@ -19,10 +19,10 @@ from adapt.model import packed as packing
 from adapt.model import unpacking
 from adapt.model.hardware import Hardware
 from adapt.model.layers import per_layer_inputs
+from adapt.model.loading import load_model, save_model
 from adapt.model.packed import PackedModel, check_conformance
-from adapt.model.storage import load_model, save_model
 from adapt.recipe import Stage
-from adapt.training.checkpoints import checkpoint_path
+from adapt.runs.checkpoints import checkpoint_path
 from adapt.training.memory import Execution, apply_execution, measure_footprint
 from adapt.training.plan import PlannedStage
 from adapt.training.stages import StageModel, trained_parameters

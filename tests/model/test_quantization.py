@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM
 from adapt import AdaptError
 from adapt.model import quantization
 from adapt.model.hardware import Hardware, autocast
+from adapt.model.loading import load_model
 from adapt.model.quantization import BYTES_PER_WEIGHT, Linear4bit, import_bitsandbytes
-from adapt.model.storage import load_model
 from adapt.recipe import Stage
 from adapt.training.loop import StageTrainer
 from adapt.training.plan import PlannedStage

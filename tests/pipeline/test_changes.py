@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from adapt.files import read_json, write_json
-from adapt.run_folder import step_record
+from adapt.runs.steps import step_record
 from adapt.training.distillation import Distillation
 
 PREPARED = ("--until", "embeddings")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from adapt.training import plan
+from adapt.training import defaults
 from tests.projects import Project, adapt, same_weights
 
 APPENDED = "training.stages.2={train: lora, tokens: 320}"
@@ -58,7 +58,7 @@ def test_the_resolved_recipe_is_the_same_recipe(trained, finished):
 
 
 def test_a_release_with_other_defaults_keeps_the_plan(trained, finished, monkeypatch):
-    monkeypatch.setitem(plan.DEFAULT_LEARNING_RATES, "new_rows", (0.5, None))
+    monkeypatch.setitem(defaults.DEFAULT_LEARNING_RATES, "new_rows", (0.5, None))
     assert trained.run() == 0
     assert trained.report() == finished.report()
 

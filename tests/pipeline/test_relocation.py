@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from adapt.run_folder import step_record
+from adapt.runs.steps import step_record
 from tests.corpus.texts import save
 from tests.corpus.translations import SENTENCES, WORDS, tsv
 from tests.corpus.writers import zipped

@@ -11,9 +11,10 @@ import pytest
 from huggingface_hub import close_session, get_session
 
 from adapt import hub as hub_module
-from adapt.run_folder import RunFolder
-from adapt.training import backup, job
-from adapt.training.backup_storage import Storage, Upload, UploadPlan, prepared_steps
+from adapt.runs import backup
+from adapt.runs.backup_storage import Storage, Upload, UploadPlan, prepared_steps
+from adapt.runs.folder import RunFolder
+from adapt.training import job
 from adapt.training.loop import StageTrainer
 from tests.hub_stand_in import Hub, Refusal
 from tests.projects import ROOT, Project, finish, launcher, same_weights, start

@@ -14,8 +14,8 @@ from adapt.corpus import Corpus
 from adapt.data.chat import held_out_conversations
 from adapt.data.chat_template import ChatTemplate
 from adapt.files import folder_digests, read_json, write_json
-from adapt.training import checkpoints
-from adapt.training.checkpoints import Checkpoint
+from adapt.runs import checkpoints
+from adapt.runs.checkpoints import Checkpoint
 from adapt.training.loop import StageTrainer
 from adapt.training.stages import trained_parameters
 from tests.corpus.translations import SENTENCES, tsv

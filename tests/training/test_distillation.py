@@ -11,8 +11,9 @@ from adapt.model.hardware import Hardware
 from adapt.model.packed import IGNORE, Batch
 from adapt.recipe import Stage, Training
 from adapt.training import distillation
+from adapt.training.defaults import PlanInputs, choose_distillation
 from adapt.training.distillation import Distillation
-from adapt.training.plan import PlanInputs, PlannedStage, choose_distillation
+from adapt.training.plan import PlannedStage
 from adapt.training.stages import StageModel
 from tests.tiny_models import VOCABULARY, tiny_model
 

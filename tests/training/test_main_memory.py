@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import load_file
 
 from adapt.model.hardware import Hardware
-from adapt.model.storage import copy_model, load_model, load_without_weights, save_model
+from adapt.model.loading import copy_model, load_model, load_without_weights, save_model
 from adapt.recipe import load_recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from adapt.training import loop, main_memory, merging, weights
 from adapt.training.job import Job
 from tests.model.families import published_model

@@ -12,10 +12,10 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import document_losses, kv_cache_is_exact
-from adapt.launch import start_accelerator
 from adapt.model import offloading
+from adapt.model.accelerator import start_accelerator
 from adapt.recipe import load_recipe
-from adapt.run_folder import RunFolder
+from adapt.runs.folder import RunFolder
 from adapt.training import distillation, memory
 from adapt.training.job import Job
 from adapt.training.loop import StageTrainer

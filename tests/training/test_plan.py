@@ -3,13 +3,18 @@ from dataclasses import replace
 import pytest
 
 from adapt import AdaptError
-from adapt.fingerprints import Progress
 from adapt.recipe import Stage, Training
 from adapt.registry import INITIALIZERS
-from adapt.run_folder import TrainingRecord
-from adapt.training.plan import Plan, PlanInputs, fill_stages, list_stages, size_batches
+from adapt.runs.resume import BegunTraining, TrainingRecord
+from adapt.training.defaults import PlanInputs, apply_overrides, default_stages, fill_stages, size_batches
+from adapt.training.plan import Plan
 
 GIVEN = PlanInputs(epoch_tokens=40_000_000, context_length=8192, hidden_size=2048, has_new_tokens=True)
+
+
+def list_stages(settings, given):
+    stages = settings.stages or default_stages(settings, given)
+    return apply_overrides(settings.model_copy(update={"stages": tuple(stages)}), given)
 
 
 def resolve(settings, given):
@@ -30,14 +35,14 @@ def test_a_small_budget_trains_everything_at_once_and_faster():
     assert (small.lr, small.embedding_lr, large.lr) == (1.1e-4, 1.1e-3, 1.1e-5)
 
 
-def test_grafted_embeddings_get_a_low_learning_rate_unless_the_user_sets_one():
-    graft = INITIALIZERS["grafted"]
-    grafted = replace(GIVEN, max_lr=graft.max_lr, max_embedding_lr=graft.max_embedding_lr)
-    stages = [Stage(train="new_rows"), Stage(train="lora"), Stage(train="new_rows", lr=1e-3)]
-    new, lora, chosen = resolve(Training(stages=stages), grafted).stages
-    (default,) = resolve(Training(tokens=10**5), grafted).stages
-    assert (new.lr, lora.embedding_lr, default.embedding_lr, chosen.lr) == (3e-4, 3e-4, 3e-4, 1e-3)
-    assert resolve(Training(tokens=10**5), replace(grafted, hidden_size=576)).stages[0].lr == 7e-5
+def test_an_initialiser_caps_the_learning_rates_unless_the_user_sets_one():
+    distilled = INITIALIZERS["distilled"]
+    capped = replace(GIVEN, max_lr=distilled.max_lr, max_embedding_lr=distilled.max_embedding_lr)
+    stages = [Stage(train="new_rows"), Stage(train="new_rows", lr=1e-3)]
+    new, chosen = resolve(Training(stages=stages), capped).stages
+    (default,) = resolve(Training(tokens=10**5), capped).stages
+    assert (new.lr, default.embedding_lr, chosen.lr) == (5e-4, 5e-4, 1e-3)
+    assert resolve(Training(tokens=10**5), replace(capped, hidden_size=576)).stages[0].lr == 5e-5
 
 
 def test_epochs_count_passes_over_the_target_text():
@@ -124,9 +129,9 @@ def test_a_last_stage_on_pairs_follows_a_lowered_rate_and_takes_overrides_of_its
 def test_a_stage_on_pairs_follows_an_override_that_came_after_training_began():
     given, asked = replace(GIVEN, pair_epoch_tokens=500_000), Training(tokens=10**7)
     planned = resolve(asked, given)
-    progress = Progress(None, TrainingRecord({}, asked, planned, "id"), begun=planned.stages[:1])
+    begun = BegunTraining(None, TrainingRecord("id", {}, "", asked, planned), steps_done=1)
     now = Training(tokens=10**7, stage_overrides={1: {"train": "lora"}})
-    continued = progress.continued_by(now, list_stages(now, given))
+    continued = apply_overrides(begun.continued_settings(now, default_stages(now, given)), given)
     assert [stage.train for stage in continued.stages] == ["new_rows", "lora", "lora"]
 
 

@@ -8,11 +8,11 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from transformers import AutoModelForCausalLM
 
+from adapt.model.loading import load_model
 from adapt.model.packed import IGNORE, Batch
-from adapt.model.storage import load_model
 from adapt.recipe import Stage, load_recipe
-from adapt.run_folder import RunFolder
-from adapt.training.checkpoints import Checkpoint
+from adapt.runs.checkpoints import Checkpoint
+from adapt.runs.folder import RunFolder
 from adapt.training.job import Job
 from adapt.training.loop import StageTrainer, forward_backward, micro_batches
 from adapt.training.merging import apply_changes

@@ -14,7 +14,7 @@ from adapt.corpus.characters import usual_scripts
 from adapt.corpus.readers.common import File, Notice, Unsuited
 from adapt.corpus.readers.glyphs import Span, glyphs_by_page
 from adapt.recipe import Source
-from adapt.scripts import count_scripts, script_name
+from adapt.recipe.languages import count_scripts, script_name
 
 _MARK = regex.compile(r"\p{M}")
 _UNMAPPED = regex.compile(r"[\0-\x08\x0e-\x1f\ufffd\p{Private_Use}]")

@@ -36,7 +36,7 @@ def read_text(file: File, source: Source, columns: Columns) -> Rows:
             )
         yield from read_delimited(replace(file, format="tsv"), source, columns)
         return
-    if source.format is None and not source.has_first_formats:
+    if source.format is None:
         # The format was guessed from the name, so see whether the first lines agree.
         if (likely := likely_format(file.path, source.encoding)) != "text":
             raise AdaptError(

@@ -1,4 +1,4 @@
-"""The evaluation step of a run: `report.json`, which sets the result beside its base, and its page."""
+"""Step 5 of a run, which sets the result beside its base in `report.json`."""
 
 import json
 import math
@@ -11,36 +11,34 @@ from adapt.console import log
 from adapt.corpus import Corpus, Unseen, held_out_by_language
 from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
-from adapt.evaluation.cache import digest
-from adapt.evaluation.findings import findings
-from adapt.evaluation.language import language_names
 from adapt.evaluation.shortcomings import report_warnings
 from adapt.evaluation.tasks import LoadedTask, task_identity
 from adapt.evaluation.understanding import understanding_tasks
-from adapt.files import Json, read_json, read_record, write_json, write_text
+from adapt.files import Json, read_record, value_digest
 from adapt.hub import PinnedHub
 from adapt.recipe import Recipe
-from adapt.release.description import RunDescription
-from adapt.run_folder import Run, step_record
+from adapt.recipe.languages import language_names
+from adapt.runs.resume import Run
+from adapt.runs.steps import step_record
 from adapt.training.tracking import Tracker
 
 if TYPE_CHECKING:
-    from accelerate import Accelerator
-
     from adapt.data.chat_template import Conversation
     from adapt.evaluation.assistant import Exam
     from adapt.evaluation.evaluate import SavedModel
     from adapt.evaluation.inference import Setting
 
-# The page tokenizes held-out text at many vocabulary sizes, so it takes no more than this.
-_PAGE_TEXT_BYTES = 100_000
 _LANGUAGE_SAMPLE_BYTES = 100_000  # Enough to show a language's scripts and its commonest words.
 # Raise it when a measure changes, so that `adapt run` makes the report of an earlier release again.
 _MEASURES_VERSION = 2
 
 
-def evaluate(run: Run, accelerator: "Accelerator | None", tracker: Tracker) -> None:
+def evaluate(run: Run, tracker: Tracker) -> None:
     """Measure the models, or the tokenizers alone, and gather what the earlier steps found."""
+    earlier = read_record(run.folder.report, "fingerprint")
+    if earlier and earlier["fingerprint"] == _fingerprint(run):
+        return
+    tracker.open(run)
     recipe, folder = run.recipe, run.folder
     report: Json = {
         "format": summary.FORMAT,
@@ -50,12 +48,12 @@ def evaluate(run: Run, accelerator: "Accelerator | None", tracker: Tracker) -> N
         "base": recipe.base,
     }
     steps = {"tokenizer": folder.tokenizer}
-    if run.record and accelerator:
-        report |= _compare_models(run, accelerator)
+    if run.record:
+        report |= _compare_models(run)
         steps |= {"embeddings": folder.initial, "training": folder.model}
     else:
         texts = scored_texts(recipe, Corpus(folder.corpus))
-        report["sets"] = summary.compare_tokenizers(_sides(run, folder.tokenizer), texts)
+        report["sets"] = summary.compare_tokenizers(sides_of(run, folder.tokenizer), texts)
     report["corpus"] = step_record(folder.corpus)["summary"]["statistics"]
     report |= {name: step_record(step)["summary"] for name, step in steps.items()}
 
@@ -75,38 +73,15 @@ def evaluate(run: Run, accelerator: "Accelerator | None", tracker: Tracker) -> N
         )
     for warning in found:
         log.warning("%s", warning)
-    earlier = [warning for step in ("corpus", *steps) for warning in report[step].get("warnings", ())]
-    report["warnings"] = earlier + found
-    write_json(folder.report, report)
-    _track(run, tracker)
+    of_steps = [warning for step in ("corpus", *steps) for warning in report[step].get("warnings", ())]
+    report["warnings"] = of_steps + found
+    folder.write_file(folder.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
 
 
-def show(run: Run) -> None:
-    """Print the report, and write `report.html` unless it is newer than `report.json`."""
-    folder, report = run.folder, read_json(run.folder.report)
-    if found := findings(report):
-        print("\nMain findings", *(f"- {finding.text}" for finding in found), sep="\n")
-    summary.print_report(report)
-    if not folder.page.exists() or folder.page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
-        from adapt.release.report import render_page
-
-        limit = min(run.recipe.evaluation.held_out_limit, _PAGE_TEXT_BYTES)
-        held_out = Corpus(folder.corpus).held_out("target", limit)
-        lines = folder.metrics.read_bytes().splitlines() if run.record and folder.metrics.exists() else []
-        metrics = [json.loads(line) for line in lines if line.endswith(b"}")]
-        description = RunDescription(run.recipe, report)
-        write_text(folder.page, render_page(description, _sides(run, folder.tokenizer), held_out, metrics))
-    log.info("The report is in %s", folder.page)
-
-
-def check_tasks(recipe: Recipe, hub: PinnedHub) -> None:
-    """Refuse a faulty task now, not after training."""
-    if _tasks(recipe, hub) and not recipe.trains:
+def load_test_data(recipe: Recipe, hub: PinnedHub) -> dict[str, Unseen]:
+    """Read and check the tasks and the prompts. Return their text, which must be kept out of training."""
+    if recipe.evaluation.tasks and not recipe.trains:
         log.warning("The recipe ends at the tokenizer, so `evaluation.tasks` are not run.")
-
-
-def unseen_tasks(recipe: Recipe, hub: PinnedHub) -> dict[str, Unseen]:
-    """Return the text of the tasks and the prompts, which the corpus keeps out of training."""
     unseen = {
         f"`evaluation.tasks` ({task.name})": Unseen.of_task(
             [(row.cells, row.answer_text) for row in task.rows], is_translation=task.is_translation
@@ -118,13 +93,8 @@ def unseen_tasks(recipe: Recipe, hub: PinnedHub) -> dict[str, Unseen]:
     return unseen
 
 
-def is_current(run: Run) -> bool:
-    report = read_record(run.folder.report, "fingerprint")
-    return report is not None and report["fingerprint"] == _fingerprint(run)
-
-
 def describes_result(run: Run) -> bool:
-    """Unlike `is_current` it reads no task files, which a run that was copied elsewhere has left behind."""
+    """Whether the report is about the current result. This reads no task files, which may be elsewhere."""
     report = read_record(run.folder.report, "fingerprint")
     return report is not None and report["fingerprint"].startswith(_result_fingerprint(run))
 
@@ -152,21 +122,22 @@ def assistant_exam(recipe: Recipe, splits: Corpus, conversations: Sequence["Conv
     return Exam.of(recipe.evaluation, conversations, splits.held_out("target", _LANGUAGE_SAMPLE_BYTES))
 
 
-def _compare_models(run: Run, accelerator: "Accelerator") -> Json:
+def _compare_models(run: Run) -> Json:
     from adapt.evaluation.evaluate import SavedModel, compare_models
     from adapt.evaluation.inference import Setting, scoring_length
+    from adapt.model.accelerator import start_accelerator
     from adapt.model.hardware import Hardware
 
-    accelerator.free_memory()
+    accelerator = start_accelerator(run.recipe.training.precision)
     recipe, splits, hardware = run.recipe, Corpus(run.folder.corpus), Hardware.of(accelerator)
     window = scoring_length(
         run.folder.model, recipe.training.sequence_length or 0, pretrained=bool(recipe.base)
     )
-    # The base is the dear side, with a token for each byte, and outlasts any change of training.
+    # The base is slow to score, since it has many more tokens, and a change of training does not affect it.
     caches = {"base": _model_cache(run, recipe.base)} if recipe.base else {}
     models = {
         side: SavedModel(model, window, caches.get(side))
-        for side, model in _sides(run, run.folder.model).items()
+        for side, model in sides_of(run, run.folder.model).items()
     }
     setting = Setting(hardware.device, hardware.precision, recipe.seed)
     comparison = compare_models(
@@ -185,7 +156,8 @@ def _compare_models(run: Run, accelerator: "Accelerator") -> Json:
 def _compare_assistants(run: Run, models: dict[str, "SavedModel"], setting: "Setting") -> Json:
     """Set a result that chats beside the instruction-tuned model that it came from, if there is one."""
     from adapt.data.chat import held_out_conversations
-    from adapt.evaluation.assistant import compare_assistants, is_assistant
+    from adapt.data.chat_template import is_assistant
+    from adapt.evaluation.assistant import compare_assistants
 
     recipe, result = run.recipe, models["result"]
     if not is_assistant(result.folder):
@@ -201,7 +173,7 @@ def _compare_assistants(run: Run, models: dict[str, "SavedModel"], setting: "Set
 
 def _model_cache(run: Run, name: str) -> Path:
     identity = (run.hub.identify_model(name, weights=weights) for weights in (False, True))
-    return _cache(run.recipe) / digest(*identity)
+    return _cache(run.recipe) / value_digest(*identity)
 
 
 def _not_measured(recipe: Recipe) -> str:
@@ -217,25 +189,7 @@ def _not_measured(recipe: Recipe) -> str:
     )
 
 
-def _track(run: Run, tracker: Tracker) -> None:
-    """The page's tables, in one section of the W&B dashboard, and the final metrics as the run's summary."""
-    report = read_json(run.folder.report)
-    description = RunDescription(run.recipe, report)
-    data = description.sources_table(), description.bilingual_table(), description.dropped_table()
-    warnings = summary.Table("Warnings", ["warning"], [[warning] for warning in report["warnings"]])
-    quoting = description.replies_table(), description.samples_table(), warnings
-    for send, tables in (
-        (tracker.log_table, (*summary.report_tables(report), *data)),
-        (tracker.log_text, quoting),
-    ):
-        for title, header, rows in tables:
-            if rows:
-                # By its first word, which is the same in every run, so that W&B sets runs side by side.
-                send(f"report/{title.split()[0].rstrip(',;').lower()}", header, rows)
-    tracker.log_results(summary.flat_metrics(report))
-
-
-def _sides(run: Run, result: Path) -> dict[str, Path]:
+def sides_of(run: Run, result: Path) -> dict[str, Path]:
     return {"base": run.base, "result": result} if run.base else {"result": result}
 
 
@@ -254,9 +208,9 @@ def _fingerprint(run: Run) -> str:
     settings = recipe.evaluation.chosen(exclude={"tasks"})
     if len(recipe.language) > 1:
         settings["languages"] = [source.language for source in recipe.data.sources("target")]
-    measures = digest(_MEASURES_VERSION, recipe.name, settings, *map(task_identity, tasks))
+    measures = value_digest(_MEASURES_VERSION, recipe.name, settings, *map(task_identity, tasks))
     return f"{_result_fingerprint(run)}-{measures}"
 
 
 def _result_fingerprint(run: Run) -> str:
-    return digest(*(step_record(step)["fingerprint"] for step in (run.folder.corpus, run.result)))
+    return value_digest(*(step_record(step)["fingerprint"] for step in (run.folder.corpus, run.result)))

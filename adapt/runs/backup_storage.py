@@ -10,8 +10,9 @@ from pathlib import Path
 
 from adapt.console import format_size
 from adapt.errors import AdaptError
-from adapt.run_folder import RunFolder, is_written
-from adapt.training.checkpoints import BACKUP_SECONDS
+from adapt.runs.checkpoints import BACKUP_SECONDS
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import is_written
 
 QUOTA_SECONDS = 36 * 3600
 REMEDIES = (
@@ -63,7 +64,7 @@ def recent(uploads: Sequence[Upload], now: float) -> tuple[Upload, ...]:
 
 def prepared_steps(folder: RunFolder) -> list[Path]:
     """The folders of the steps before training."""
-    return [step for step in vars(folder).values() if is_written(step) and step != folder.model]
+    return [step for step in folder.prepared_steps if is_written(step)]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ the copy is always whole.
 """
 
 import _thread
-import itertools
 import json
 import shutil
 import signal
@@ -25,12 +24,13 @@ from pydantic import TypeAdapter, ValidationError
 from adapt.console import format_size, log
 from adapt.errors import AdaptError, Stopped
 from adapt.files import Digests, changed_files, discard, file_digest, folder_digests, promote
-from adapt.hub import despite_outage, open_repository, patient_bar, repository_files, retried
+from adapt.hub import delayed_progress_bar, despite_outage, open_repository, repository_files, retried
 from adapt.recipe import Hub
-from adapt.run_folder import RunFolder, TrainingRecord, link_or_copy
-from adapt.training.backup_storage import REMEDIES, Storage, Upload, prepared_steps, recent
-from adapt.training.checkpoints import STATE_FILE, checkpoint_path, checkpoints_to_resume, steps_done
-from adapt.training.plan import Plan
+from adapt.runs.backup_storage import REMEDIES, Storage, Upload, prepared_steps, recent
+from adapt.runs.checkpoints import STATE_FILE, checkpoint_path, checkpoints_to_resume, steps_done
+from adapt.runs.folder import RunFolder, link_or_copy
+from adapt.runs.migrate import migrate
+from adapt.runs.resume import TrainingRecord
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
@@ -93,7 +93,7 @@ def restoring(folder: RunFolder, hub: Hub, *, restart: bool) -> Iterator[RunFold
         remote.set_aside()
 
 
-def refuse_copy(hub: Hub, changed_keys: list[str]) -> None:
+def refuse_changed_recipe(hub: Hub, changed_keys: list[str]) -> None:
     if changed_keys:
         raise AdaptError(
             f"The training in {_repository(hub)} was done with another {', '.join(changed_keys)}.\n"
@@ -164,9 +164,7 @@ def _set_steps_aside(folder: RunFolder, copy: RunFolder) -> None:
     }
     if not (own := [n for n in names if folder_digests(folder.root / n) != folder_digests(copy.root / n)]):
         return
-    numbered = (folder.root / "previous" / f"prepared-{number}" for number in itertools.count(1))
-    aside = next(path for path in numbered if not path.exists())
-    aside.mkdir(parents=True)
+    aside = folder.new_previous_folder("prepared-")
     for path in filter(Path.exists, (folder.manifest, folder.recipe)):
         shutil.copy(path, aside)
     for name in own:
@@ -238,7 +236,9 @@ class _Uploader(threading.Thread):
                 remote.set_aside()
             if missing := remote.missing(ours.files):
                 size = sum((copy.root / name).stat().st_size for name in missing)
-                if not self._is_due(remote, size, ours.step, Plan.of(record.resolved).steps, is_last=is_last):
+                if not self._is_due(
+                    remote, size, ours.step, record.resolved.stage_steps()[-1].stop, is_last=is_last
+                ):
                     return
                 remote.upload(copy.root, ours)
         self.uploaded_step, self._unsquashed = ours.step, remote
@@ -323,7 +323,7 @@ class _Remote:
     def _index_at(self, commit: str) -> _Index | None:
         with TemporaryDirectory() as scratch:
             fetch = partial(self.api.hf_hub_download, revision=commit, local_dir=scratch)
-            path = retried(self.what, partial(fetch, self.repo, _INDEX, tqdm_class=patient_bar()))
+            path = retried(self.what, partial(fetch, self.repo, _INDEX, tqdm_class=delayed_progress_bar()))
             return _Index.parse(Path(path).read_bytes())
 
     def storage(self, limit: int) -> Storage:
@@ -346,7 +346,7 @@ class _Remote:
     def download(self, root: Path) -> RunFolder:
         """An attempt that was cut short leaves its files in `root`, and the next one takes them up."""
         assert self.index
-        fetch = partial(self.api.snapshot_download, revision=self.commit, tqdm_class=patient_bar())
+        fetch = partial(self.api.snapshot_download, revision=self.commit, tqdm_class=delayed_progress_bar())
         retried(self.what, partial(fetch, self.repo, local_dir=root))
         if damaged := next(changed_files(root, self.index.files), None):
             shutil.rmtree(root)
@@ -358,6 +358,7 @@ class _Remote:
         for checkpoint in copy.checkpoints.iterdir():  # Those of an earlier attempt may be incomplete.
             if not any(name.startswith(f"checkpoints/{checkpoint.name}/") for name in self.index.files):
                 discard(checkpoint)
+        migrate(copy)
         return copy
 
     def upload(self, root: Path, index: _Index) -> None:

@@ -1,6 +1,6 @@
 """Which checkpoints there are, what each builds on, whether they are whole, and which to keep.
 
-Their tensors are in `weights`, which imports torch.
+Their tensors are in `training/weights.py`, which imports torch.
 """
 
 import shutil
@@ -9,11 +9,10 @@ from pathlib import Path
 
 from adapt.errors import AdaptError
 from adapt.files import Json, changed_files, describe_change, discard, folder_digests, read_record, write_json
-from adapt.run_folder import RunFolder, TrainingRecord
-from adapt.training.plan import Plan
+from adapt.runs.folder import RunFolder
 
 STATE_FILE = "state.json"
-_DIGESTS_FILE = "digests.json"  # The first checkpoints of format 1 have none.
+DIGESTS_FILE = "digests.json"
 # A smaller lead on so little held-out data is noise.
 _CLEAR_LEAD = 0.01
 BACKUP_SECONDS = 20 * 60
@@ -65,33 +64,16 @@ def lineage_of(folder: Path, step: int) -> tuple[int, ...]:
 
 
 def _read_checkpoint(path: Path) -> Checkpoint:
-    state = read_record(path / STATE_FILE, "step")
+    state = read_record(path / STATE_FILE, "step", "builds_on")
     if not state:
         raise _damaged(path, f"{path / STATE_FILE} is missing or damaged", may_be_built_on=True)
-    if "builds_on" not in state:
-        state = _upgrade_state(state, RunFolder(path.parent.parent))
-    state["builds_on"] = tuple(state["builds_on"])
     return Checkpoint(**state)
-
-
-def _upgrade_state(state: Json, run: RunFolder) -> Json:
-    """Convert a state that does not say what it builds on, which is then the last step of each stage.
-
-    It holds bits per byte whatever its stage trains on, and they do not judge pairs or conversations.
-    """
-    record = TrainingRecord.read(run)
-    assert record, "a folder with checkpoints and no record is refused"
-    stages = Plan.of(record.resolved).stages
-    builds_on = [stage.steps.stop for stage in stages if stage.steps.stop < state["step"]]
-    is_judged_by_text = stages[len(builds_on)].settings.data not in ("parallel", "chat")
-    kept = {key: value for key, value in state.items() if key not in ("bits_per_byte", "quantized")}
-    return kept | {"builds_on": builds_on, "score": state["bits_per_byte"] if is_judged_by_text else None}
 
 
 def seal_checkpoint(draft: Path, checkpoint: Checkpoint) -> None:
     """Add the state to the tensors that all ranks have written, and the digests of both."""
     write_json(draft / STATE_FILE, asdict(checkpoint))
-    write_json(draft / _DIGESTS_FILE, folder_digests(draft, but=_DIGESTS_FILE))
+    write_json(draft / DIGESTS_FILE, folder_digests(draft, but=DIGESTS_FILE))
 
 
 def verify_checkpoints(folder: Path, step: int) -> None:
@@ -104,9 +86,10 @@ def verify_checkpoints(folder: Path, step: int) -> None:
 
 
 def _first_damaged(path: Path) -> Path | None:
-    if not (listing := path / _DIGESTS_FILE).exists():
-        return None if path.exists() else path
-    return next(changed_files(path, digests), None) if (digests := read_record(listing)) else listing
+    if not path.exists():
+        return path
+    digests = read_record(path / DIGESTS_FILE)
+    return next(changed_files(path, digests), None) if digests else path / DIGESTS_FILE
 
 
 def _damaged(path: Path, damage: str, *, may_be_built_on: bool) -> AdaptError:
@@ -167,7 +150,11 @@ def prune_checkpoints(folder: Path, keep: int) -> None:
     needed = checkpoints_to_resume(folder)
     for checkpoint in list_checkpoints(folder)[:-keep]:
         if checkpoint.step not in needed:
-            discard(checkpoint_path(folder, checkpoint.step))
+            path = checkpoint_path(folder, checkpoint.step)
+            own = {STATE_FILE, DIGESTS_FILE, *(read_record(path / DIGESTS_FILE) or ())}
+            added = (file for file in path.rglob("*") if file.is_file() and file.name not in own)
+            RunFolder(folder.parent).keep_files(sorted(added))
+            discard(path)
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -1,11 +1,25 @@
-"""Which Unicode `Script` text is written in. Scripts go by their ISO 15924 codes, such as `Knda`."""
+"""The names of languages, and the Unicode scripts of text. A script has an ISO 15924 code, such as `Knda`."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fontTools import unicodedata
 
 _SHARED_OR_UNKNOWN = {"Zyyy", "Zinh", "Zzzz"}
+
+
+def language_name(code: str, *, native: bool = False) -> str:
+    """The language's name in English or, if `native`, in the language itself. An unknown code stays."""
+    from langcodes import Language
+
+    language = Language.get(code)
+    name = language.autonym() if native else language.display_name()
+    return code if name.startswith("Unknown language") else name
+
+
+def language_names(codes: Sequence[str]) -> str:
+    *others, last = map(language_name, codes)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def script_of(character: str) -> str | None:

@@ -1,21 +1,23 @@
 """The ranks of a job outside training: the first one leads, and the others do the work that it shares out.
 
-Either side may keep the other waiting for hours, which a collective's timeout does not allow. So they wait
-on file locks, and enter a collective only once all are ready.
+Either side may keep the other waiting for hours. Accelerate's barrier is a collective, which times out after
+minutes, and which a failed leader never reaches. So the ranks wait on file locks, which the system releases
+when a process dies, and enter a collective only once all are ready.
 """
 
 import os
 import pickle
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from adapt.errors import AdaptError
+from adapt.runs.folder import RunFolder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -61,7 +63,55 @@ _team: _Team | None = None
 
 
 @contextmanager
-def joined(root: Path, rank: int, size: int) -> Iterator[None]:
+def start_job(folder: RunFolder) -> Iterator[None]:
+    """Called on every rank. Join the ranks into one job, and keep other jobs out of the run folder."""
+    folder.create()
+    with ExitStack() as job:
+        if _world_size() > 1:
+            from accelerate import PartialState
+
+            state = PartialState(cpu=trains_on_cpu())
+            if state.num_processes != _world_size():
+                raise AdaptError(
+                    f"The launcher started {_world_size()} processes, but they have not joined into one "
+                    "job. Start them with `accelerate launch` or `torchrun`."
+                )
+            job.enter_context(_joined(folder.root, state.process_index, state.num_processes))
+        lead(partial(_lock_folder, folder, job))
+        yield
+    if _world_size() > 1:
+        # Not after an error: NCCL would wait here for the other ranks before the error is printed.
+        PartialState().destroy_process_group()
+
+
+def _lock_folder(folder: RunFolder, job: ExitStack) -> None:
+    try:
+        job.enter_context(FileLock(folder.root / ".job.lock", blocking=False))
+    except Timeout:
+        raise AdaptError(
+            f"Another job is running in {folder.root}. Wait for it, stop it, or choose another `output`."
+        ) from None
+
+
+def is_leader() -> bool:
+    return os.environ.get("RANK", "0") == "0" or _world_size() == 1
+
+
+def trains_on_cpu() -> bool:
+    import torch
+    from accelerate.utils import parse_flag_from_env
+
+    return parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.current_accelerator(
+        check_available=True
+    )
+
+
+def _world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+@contextmanager
+def _joined(root: Path, rank: int, size: int) -> Iterator[None]:
     """Called on every rank of a process group. Those that finish the block serve until the leader has."""
     from accelerate.utils import gather_object
 

@@ -7,17 +7,20 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from adapt import reporting
-from adapt.console import log
 from adapt.corpus import Corpus, Pair
 from adapt.errors import AdaptError
 from adapt.evaluation.benchmarks import load_tasks
+from adapt.evaluation.step import assistant_exam, pair_tasks, scored_texts
 from adapt.evaluation.summary import FORMAT
 from adapt.evaluation.tasks import LoadedTask
-from adapt.files import Json, write_text
+from adapt.files import Json
 from adapt.hub import PinnedHub
 from adapt.recipe import Evaluation, Recipe, Role, load_recipe
-from adapt.run_folder import RunFolder, TrainingRecord, locate_model, require_whole
+from adapt.runs.folder import RunFolder
+from adapt.runs.migrate import open_run_folder
+from adapt.runs.relocation import locate_model
+from adapt.runs.resume import TrainingRecord
+from adapt.runs.steps import require_undamaged
 
 if TYPE_CHECKING:
     from adapt.data.chat_template import Conversation
@@ -28,16 +31,12 @@ Item = TypeVar("Item")
 _REMEDY = "Give --text FILE, or a --recipe with `evaluation.tasks`."
 
 
-def compare(
-    names: Sequence[str], texts: Mapping[str, Sequence[str]], recipe: Recipe | None, page: Path | None = None
-) -> Json:
-    """Measure the models against the first, and write the `page` if there is one.
+def compare(names: Sequence[str], texts: Mapping[str, Sequence[str]], recipe: Recipe | None) -> Json:
+    """Measure the models against the first.
 
     With neither `texts` nor tasks, they are measured as the first run among them was for its report.
     """
-    if page:
-        _check_page(page)
-    runs = {name: run for name in names if (run := RunFolder(Path(name).absolute())).manifest.exists()}
+    runs = runs_among(names)
     tasks = load_tasks(recipe, PinnedHub()) if recipe else []
     if not (texts or tasks or runs):
         raise AdaptError(f"There is nothing to measure. {_REMEDY}")
@@ -47,13 +46,12 @@ def compare(
         comparison = _compare_on(folders, texts, tasks, recipe)
     else:
         comparison = _compare_on_held_out(folders, list(runs.values()), recipe)
-    if page:
-        from adapt.release.comparison_page import render_comparison
-
-        recipes = {name: load_recipe(run.recipe) for name, run in runs.items() if run.recipe.exists()}
-        write_text(page, render_comparison(comparison, names, recipes))
-        log.info("The page is in %s", page)
     return {"format": FORMAT, **comparison}
+
+
+def runs_among(names: Sequence[str]) -> dict[str, RunFolder]:
+    roots = {name: Path(name).absolute() for name in names}
+    return {name: open_run_folder(root) for name, root in roots.items() if RunFolder(root).manifest.exists()}
 
 
 def _compare_on(
@@ -78,7 +76,8 @@ def _compare_on_held_out(
     if given:
         recipe = recipe.model_copy(update={"evaluation": given.evaluation, "seed": given.seed})
 
-    from adapt.evaluation.assistant import compare_assistants, is_assistant
+    from adapt.data.chat_template import is_assistant
+    from adapt.evaluation.assistant import compare_assistants
     from adapt.evaluation.evaluate import compare_models
     from adapt.evaluation.inference import Setting
 
@@ -88,15 +87,15 @@ def _compare_on_held_out(
     comparison = {"language": recipe.language} | compare_models(
         models,
         setting,
-        texts=reporting.scored_texts(recipe, splits),
-        understanding=reporting.pair_tasks(recipe, splits),
+        texts=scored_texts(recipe, splits),
+        understanding=pair_tasks(recipe, splits),
         samples=recipe.evaluation.samples,
     )
     if "understanding" in comparison:
         paired = next(run for run in runs if Corpus(run.corpus).held_out_pairs())
         comparison["pivot"] = load_recipe(paired.recipe).data.pivot
     if assistants := {name: model for name, model in models.items() if is_assistant(model.folder)}:
-        exam = reporting.assistant_exam(recipe, splits, _shared_conversations(runs))
+        exam = assistant_exam(recipe, splits, _shared_conversations(runs))
         comparison["assistant"] = compare_assistants(assistants, setting, exam)
     return comparison
 
@@ -107,20 +106,12 @@ def _saved_models(folders: Mapping[str, Path]) -> dict[str, "SavedModel"]:
     return {name: SavedModel(folder, _scoring_window(folder)) for name, folder in folders.items()}
 
 
-def _check_page(page: Path) -> None:
-    """A model's name or a text file that followed `--html` by mistake must not be written over."""
-    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
-        raise AdaptError(f"--html takes the page's file, such as runs.html, and not {page}.")
-    if not page.parent.is_dir():
-        raise AdaptError(f"There is no folder {page.parent} for the page. Make it, or change --html.")
-
-
 def _scoring_window(model: Path) -> int:
     """A run's model reads as much at a time as it did for the run's report."""
     from adapt.evaluation.inference import scoring_length
 
-    run = RunFolder(model.absolute().parent)
-    if model.name == run.model.name and (record := TrainingRecord.read(run)):
+    record = TrainingRecord.read(open_run_folder(model.absolute().parent)) if model.name == "model" else None
+    if record:
         trained = record.resolved.sequence_length or 0
         return scoring_length(model, trained, pretrained="model.base" in record.inputs)
     return scoring_length(model, 0, pretrained=True)
@@ -137,7 +128,7 @@ class _SharedSplits(Corpus):
         for run in runs:
             if not run.corpus.exists():
                 raise AdaptError(f"{run.root} has no corpus/ with held-out text. {_REMEDY}")
-            require_whole(run.corpus)
+            require_undamaged(run.corpus)
         splits = cls(runs[0].corpus, [Corpus(run.corpus) for run in runs])
         if not splits.held_out("target"):
             raise AdaptError(

@@ -1,8 +1,9 @@
-"""Going on with a run after its recipe has moved, or sources that it has already read are gone."""
+"""Finding a run after its recipe has moved, and continuing it when sources that it has read are gone."""
 
 import glob
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,37 @@ from typing import Any
 from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.files import read_record
+from adapt.hub import PinnedHub
 from adapt.recipe import MACHINE_KEYS, Data, Recipe, Source, Training, load_recipe
-from adapt.run_folder import Fingerprint, RunFolder, TrainingRecord, is_written, step_record
+from adapt.runs.folder import RunFolder
+from adapt.runs.migrate import migrate, open_run_folder
+from adapt.runs.resume import TrainingRecord
+from adapt.runs.steps import Fingerprint, is_written, read_step, require_undamaged, step_record
 
 Place = tuple[str, int | str]
 """A source's key in `data`, and its position or name there."""
+
+
+def locate_model(name: str) -> Path:
+    """Return the model that a Hub id, a model's folder or a run folder stands for."""
+    if not RunFolder(Path(name)).manifest.exists():
+        return PinnedHub().fetch_model(name, weights=True)
+    run = open_run_folder(Path(name).absolute())
+    if not run.model.exists():
+        raise AdaptError(
+            f"The run in {name} has no model yet. Finish it with `adapt run`, or write one of its "
+            "checkpoints as a model with `adapt export`."
+        )
+    require_undamaged(run.model)
+    return run.model
+
+
+def open_recipe(file: Path, overrides: Iterable[str] = (), *, restart: bool = False) -> Recipe:
+    """Load a recipe, which may be a run's own copy, and point it at its run."""
+    around = RunFolder(file.parent)
+    if file == around.recipe and read_record(around.manifest, "format"):
+        migrate(around)
+    return find_run(load_recipe(file, overrides), file, restart=restart)
 
 
 def find_run(recipe: Recipe, file: Path | None, *, restart: bool = False) -> Recipe:
@@ -44,12 +71,16 @@ def _runs_nearby(recipe: Recipe, file: Path) -> list[RunFolder]:
 
 def _began(recipe: Recipe, run: RunFolder) -> bool:
     def settings(recipe: Recipe, training: Training) -> object:
-        keys = recipe.model_dump(include={"name", "language", "seed", "data", "tokenizer", "embeddings"})
+        keys = recipe.model_dump(include={"name", "language", "seed", "data", "embeddings"})
+        keys |= recipe.tokenizer.fingerprint("tokenizer")
         return _by_name(keys), Path(recipe.base or "").name, training.chosen(exclude=MACHINE_KEYS)
 
-    if not (stored := _stored_recipe(run)):
+    with suppress(AdaptError):  # A folder that this release cannot read is not continued.
+        migrate(run)
+    stored = _stored_recipe(run)
+    if not stored:
         return False
-    record = TrainingRecord.read(run) if read_record(run.training) else None
+    record = TrainingRecord.read(run) if read_record(run.training, "corpus_digest") else None
     trainings = (record.asked, stored.training) if record else (stored.training,)
     if settings(recipe, recipe.training) not in (settings(stored, training) for training in trainings):
         return False
@@ -60,38 +91,63 @@ def _began(recipe: Recipe, run: RunFolder) -> bool:
 
 
 def identify_or_recall(data: Data, identify: Callable[[Data], Fingerprint], step: Path) -> Fingerprint:
-    """Identify the sources that a step reads. For one that is gone, the step's record speaks."""
+    """Identify the sources that a step reads. One that is gone is identified by the step's record."""
+    run = RunFolder(step.parent)
+    corpus = read_step(run.corpus)
+    if corpus and corpus["summary"].get("frozen_sources") and run.has_trained:
+        frozen = _sources_read_before(data, step)
+        if frozen:
+            log.info("%s/ is frozen, so its sources are not read again. --restart reads them.", step.name)
+        return _recall(data, identify, step, list(frozen))
     try:
         return identify(data)
     except AdaptError:
-        if not (is_written(step) and (stored := _stored_recipe(RunFolder(step.parent)))):
+        # A path with a typing error is not gone: it has another name, or the earlier file is still there.
+        now = _sources(data)
+        gone = [
+            place
+            for place, before in _sources_read_before(data, step).items()
+            if not any(all(map(_holds_files, _paths(each))) for each in (now[place], before))
+        ]
+        if not gone:
             raise
-        now, before = _sources(data), _sources(stored.data)
-        recorded = step_record(step)["fingerprint"]
-        read = [place for place in now if _has_entry(recorded, place) and place in before]
-        if not (gone := [place for place in read if _is_gone(now[place], before[place])]):
-            raise
-        keys = identify(_without(data, gone))
-        for key, name in gone:
-            entry = recorded[f"data.{key}"][name]
-            if isinstance(name, int):
-                keys.setdefault(f"data.{key}", []).insert(name, entry)
-            else:
-                keys.setdefault(f"data.{key}", {})[name] = entry
-        if not json.loads(json.dumps(keys)).items() <= recorded.items():
-            raise  # The step must be done again, and needs all its sources.
+        keys = _recall(data, identify, step, gone)
+        if not json.loads(json.dumps(keys)).items() <= step_record(step)["fingerprint"].items():
+            raise  # The step must run again, and needs all its sources.
     for place in gone:
-        log.warning("%s is gone. The run goes on with the text that it has read.", _paths(now[place])[0])
+        log.warning("%s is gone. The run continues with the text that it has read.", _paths(now[place])[0])
     return keys
 
 
-def _is_gone(source: Source, before: Source) -> bool:
-    """A mistyped path is not: it has another name than before, or the earlier file is still there."""
-    if any(all(map(_holds_files, _paths(each))) for each in (source, before)):
-        return False
-    unread = {"weight", "license", "language"}
-    now, then = (_by_name(each.model_dump(exclude=unread)) for each in (source, before))
-    return now == then
+def _sources_read_before(data: Data, step: Path) -> dict[Place, Source]:
+    """Return the sources that the step has read under the same name and keys, as the run then had them."""
+    stored = _stored_recipe(RunFolder(step.parent)) if is_written(step) else None
+    if not stored:
+        return {}
+
+    def keys(source: Source) -> Any:
+        return _by_name(source.model_dump(exclude={"weight", "license", "language"}))
+
+    now, recorded = _sources(data), step_record(step)["fingerprint"]
+    return {
+        place: before
+        for place, before in _sources(stored.data).items()
+        if place in now and _has_entry(recorded, place) and keys(before) == keys(now[place])
+    }
+
+
+def _recall(
+    data: Data, identify: Callable[[Data], Fingerprint], step: Path, places: list[Place]
+) -> Fingerprint:
+    """Identify the other sources, and take those at `places` from the step's record."""
+    keys = identify(_without(data, places))
+    for key, name in places:
+        entry = step_record(step)["fingerprint"][f"data.{key}"][name]
+        if isinstance(name, int):
+            keys.setdefault(f"data.{key}", []).insert(name, entry)
+        else:
+            keys.setdefault(f"data.{key}", {})[name] = entry
+    return keys
 
 
 def _holds_files(path: Path) -> bool:

@@ -1,0 +1,89 @@
+"""Writing a run's training data: `tokens/`, `conversations/` and `written_replay/`."""
+
+from functools import partial
+from pathlib import Path
+
+from adapt import tokenizer
+from adapt.corpus import Corpus
+from adapt.corpus.splits import ROLES
+from adapt.data import replay
+from adapt.data.token_store import open_store, replay_tokens, write_store
+from adapt.files import Json
+from adapt.recipe.languages import language_name
+from adapt.runs.resume import Run
+from adapt.runs.steps import ensure_step, is_current, remove_step, require_undamaged
+
+
+def prepare_tokens(run: Run) -> None:
+    ensure_step(run.folder.tokens, run.fingerprints["tokens"], partial(_write_tokens, run), resumes=True)
+
+
+def _write_tokens(run: Run, draft: Path) -> Json | None:
+    corpus, data = Corpus(run.folder.corpus), run.recipe.data
+    sources = {role: [corpus.train(role, n) for n in range(len(data.sources(role)))] for role in ROLES}
+    vocabulary = tokenizer.load(run.folder.tokenizer)
+    write_store(vocabulary, sources, draft)
+    if not data.parallel:
+        return None
+    from adapt.data.parallel import mean_pair_tokens, pair_epoch_tokens
+
+    pairs = corpus.indexed_pairs()
+    return {
+        "pair_epoch_tokens": pair_epoch_tokens(pairs, vocabulary),
+        "pair_tokens": mean_pair_tokens(pairs, vocabulary),
+    }
+
+
+def prepare_conversations(run: Run) -> None:
+    from adapt.data.chat import quotes_test_data, refuse_quoted_tests
+
+    folder, fingerprint = run.folder.conversations, run.fingerprints["conversations"]
+    corpus = Corpus(run.folder.corpus)
+    # Test data is not in the fingerprint, so that more can be added later. It may overlap the conversations.
+    if is_current(folder, fingerprint) and quotes_test_data(folder, corpus):
+        if run.folder.has_trained:
+            refuse_quoted_tests(folder, corpus)
+        remove_step(folder)
+    ensure_step(folder, fingerprint, partial(_write_conversations, run))
+
+
+def _write_conversations(run: Run, draft: Path) -> Json:
+    from adapt.data.chat import write_conversations
+    from adapt.data.chat_template import is_assistant
+    from adapt.data.synthetic_chat import Synthesizer
+
+    recipe, data, synthesizer = run.recipe, run.hub.pin_chat(run.recipe.data), None
+    if data.synthetic_chat:
+        source = run.hub.fetch_model(recipe.instruct, weights=True) if recipe.instruct else run.base
+        synthesizer = Synthesizer(
+            data.synthetic_chat,
+            pivot=language_name(data.pivot),
+            target=language_name(recipe.language[0]) if len(recipe.language) == 1 else None,
+            source=source if source and data.replay_share and is_assistant(source) else None,
+            seed=recipe.seed,
+            precision=recipe.training.precision,
+        )
+    corpus = Corpus(run.folder.corpus)
+    return write_conversations(run.folder.assistant, data.chat, corpus, recipe.seed, draft, synthesizer)
+
+
+def prepare_replay_text(run: Run, replay_budget: float) -> None:
+    """If the recipe wants replay and has no text for it, have the base write some."""
+    recipe, folder = run.recipe, run.folder
+    if run.begun:
+        require_undamaged(folder.written_replay)  # Sampling would not give the same text again.
+        return
+    if not (run.base and recipe.data.replay_share) or replay_tokens(open_store(folder.tokens)):
+        remove_step(folder.written_replay)
+        return
+    from adapt.model.hardware import default_device
+
+    tokens = replay.tokens_to_write(replay_budget)
+    fingerprint = {
+        key: value for key, value in run.fingerprints["initial"].items() if not key.startswith("embeddings.")
+    }
+    # A CPU may stop before it has written them all, so a GPU writes the text again.
+    fingerprint |= {"tokens": tokens, "device": default_device().type}
+    corpus, precision = Corpus(folder.corpus), recipe.training.precision
+    write = partial(replay.write_replay, run.base, folder.tokenizer, corpus, tokens, recipe.seed, precision)
+    ensure_step(folder.written_replay, fingerprint, write)

@@ -1,0 +1,91 @@
+"""What `adapt check` does with a prepared run: the plan, a timed pilot, and a control without new tokens."""
+
+from functools import partial
+
+from adapt.console import log, print_table
+from adapt.corpus import Corpus, print_pairs
+from adapt.errors import AdaptError
+from adapt.model.accelerator import start_accelerator, warn_of_idle_hardware
+from adapt.model.hardware import Hardware
+from adapt.recipe import Recipe, TokenizerSettings, Training
+from adapt.registry import TEXT_SOURCES
+from adapt.runs.ranks import is_leader, lead
+from adapt.runs.resume import Run
+from adapt.runs.steps import step_summary
+from adapt.training import forecast
+from adapt.training.hours import fit_to_hours, needs_timing
+from adapt.training.job import Job
+from adapt.training.pilot import run_pilot, train_beside_control
+from adapt.training.step import verify_training
+
+
+def print_plan(run: Run, *, pilot: bool) -> Run:
+    """Called on every rank. Return the run, whose plan a pilot cuts to `training.hours`."""
+    if is_leader():
+        print_pairs(Corpus(run.folder.corpus).statistics())
+    if not run.record:
+        print("The recipe ends at the tokenizer, so there is nothing to train.")
+        return run
+    lead(partial(verify_training, run))
+    accelerator = start_accelerator(run.recipe.training.precision)
+    warn_of_idle_hardware(accelerator)
+    if pilot:
+        run = fit_to_hours(run, accelerator)
+    elif run.record.share == 1 and needs_timing(run):
+        log.info("This budget is yet to be cut to `training.hours`. Add --pilot to time steps and cut it.")
+
+    job, hardware = Job(run.recipe, run.folder), Hardware.of(accelerator)
+    if is_leader():
+        forecast.print_plan(job, hardware)
+    forecast.check_resources(job, hardware)
+    if pilot:
+        time_left = run_pilot(job, accelerator)
+        if is_leader():
+            agreement = f"The {hardware.ranks} ranks agree. " if hardware.ranks > 1 else ""
+            print(f"{agreement}The steps that are left will take about {time_left} (h:mm:ss).")
+    return run
+
+
+def control_recipe(run: Run, steps: int) -> Recipe:
+    """Return a recipe for so many steps of the run's main stage, with the base's own tokenizer."""
+    recipe = run.recipe
+    training = _main_stage_only(run, steps, embedding_lr=None)
+    assert recipe.model
+    return Recipe(
+        name=recipe.name,
+        language=recipe.language,
+        output=run.folder.root / ".control",
+        seed=recipe.seed,
+        model=recipe.model.model_copy(update={"instruct": None}),
+        data=recipe.data.model_copy(update={"dictionary": (), "chat": (), "synthetic_chat": None}),
+        tokenizer=TokenizerSettings(method="keep"),
+        training=training,
+    )
+
+
+def compare_with_control(run: Run, control: Run, steps: int) -> None:
+    """Called on every rank. Train so many steps with the new tokens and without, and keep neither."""
+    trial = run.recipe.model_copy(update={"training": _main_stage_only(run, steps)})
+    accelerator = start_accelerator(run.recipe.training.precision)
+    header, *rows = train_beside_control(
+        Job(trial, run.folder), Job(control.recipe, control.folder), accelerator
+    )
+    if is_leader():
+        print(f"\nHeld-out text, before and after {steps:,} steps:")
+        print_table(header, rows)
+
+
+def _main_stage_only(run: Run, steps: int, **changes: float | None) -> Training:
+    settings = run.recipe.training
+    stages = [
+        each for each in settings.stages or () if each.data in TEXT_SOURCES and each.train != "new_rows"
+    ]
+    if not (stages and run.base and step_summary(run.folder.tokenizer)["method"] != "keep"):
+        raise AdaptError(
+            "--control compares new tokens with `tokenizer.method: keep`. It needs a pretrained base, "
+            "new tokens, and a stage on text that trains more than `new_rows`."
+        )
+    assert settings.batch_tokens
+    main = max(stages, key=lambda stage: stage.tokens or 0)
+    stage = main.model_copy(update={"data": "text", "tokens": steps * settings.batch_tokens, **changes})
+    return settings.model_copy(update={"stages": (stage,)})
