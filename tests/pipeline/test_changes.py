@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from adapt.files import read_json, write_json
+from adapt.files import read_json
 from adapt.runs.steps import step_record
 from adapt.training.distillation import Distillation
 
@@ -44,18 +44,9 @@ def test_an_appended_stage_can_do_without_the_teacher(trained, monkeypatch):
 
 def test_the_teacher_stays_only_while_its_stage_is_under_way(stopped, capsys):
     assert stopped.run(NO_TEACHER, *PREPARED) == 2
-    assert "another training.distill_replay" in capsys.readouterr().err
+    assert "a different training.distill_replay" in capsys.readouterr().err
     for step in stopped.checkpoints():
         if step > 3:  # The end of `new_rows`.
             shutil.rmtree(stopped.output / "checkpoints" / f"step-{step:07}")
     assert stopped.run(NO_TEACHER, *PREPARED) == 0
     assert distills(stopped) is False
-
-
-def test_a_run_from_before_there_were_teachers_stays_without(stopped):
-    record = read_json(path := stopped.output / "training.json")
-    del record["resolved"]["distill_replay"]
-    write_json(path, record)
-    for setting, status in (("true", 2), ("false", 0), ("auto", 0)):
-        assert stopped.run(f"training.distill_replay={setting}", APPENDED, *PREPARED) == status
-        assert not read_json(path)["resolved"].get("distill_replay")

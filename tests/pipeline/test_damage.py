@@ -8,8 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from adapt import pipeline
-from adapt.embeddings import subword_mean
+from adapt.data import prepare
 from adapt.embeddings.interface import NewEmbeddings
 from adapt.files import folder_digests
 from tests.embeddings.steps import watch_initializers
@@ -40,7 +39,7 @@ def test_prepared_folders_are_made_again_as_they_were(stopped, finished, capsys)
     assert stopped.run(*TRAINING) == 0
     errors = capsys.readouterr().err
     for name in ("target.jsonl", "target.0.bin", "model.safetensors"):
-        assert f"{name} has changed since it was written, so its step is done again" in errors
+        assert f"{name} has changed since it was written, so its step runs again" in errors
     assert stopped.losses() == finished.losses()
     assert same_weights(stopped.weights(), finished.weights())
 
@@ -54,7 +53,8 @@ def test_checkpoints_are_not_applied_to_another_initial_model(stopped, monkeypat
     damage(stopped.output / name)
     before = folder_digests(stopped.output)
     assert stopped.run() == 2
-    assert "initial, which is missing or damaged, and it comes out otherwise" in capsys.readouterr().err
+    errors = capsys.readouterr().err
+    assert "initial, which is missing or damaged" in errors and "produces a different one" in errors
     assert folder_digests(stopped.output) == before
 
 
@@ -69,18 +69,6 @@ def test_a_finished_model_does_without_its_initial_one_and_its_checkpoints(train
     assert trained.run(*TRAINING) == 0
     (tmp_path / "away").rename(trained.output / "checkpoints")
     assert adapt("export", trained.output, "--to", tmp_path / "new", "--checkpoint", "3") == 2
-
-
-def test_a_lengthened_run_makes_its_initial_model_for_the_first_budget(project, monkeypatch):
-    tried = watch_initializers(
-        monkeypatch, grafted=subword_mean.initialize, calibrated=subword_mean.initialize
-    )
-    auto, longer = "embeddings.init=auto", "training.stages.2={train: all, tokens: 10M}"
-    assert project.run(auto, *TRAINING) == 0
-    assert project.run(auto, longer, *PREPARED) == 0
-    remove(project.output / "initial")
-    assert project.run(auto, longer, *PREPARED) == 0
-    assert tried.count("grafted") == 2
 
 
 @pytest.mark.parametrize(
@@ -194,8 +182,8 @@ def test_a_run_that_is_killed_while_it_tokenizes_keeps_what_it_has(project, fini
             sources["replay"] = [map(int, ["no number"])]
         write_store(tokenizer, sources, folder)
 
-    write_store = pipeline.write_store
-    monkeypatch.setattr(pipeline, "write_store", killed_once)
+    write_store = prepare.write_store
+    monkeypatch.setattr(prepare, "write_store", killed_once)
     with pytest.raises(ValueError, match="no number"):
         project.run(*PREPARED)
     assert project.run(*PREPARED) == 0

@@ -78,8 +78,8 @@ def test_the_kannada_recipe_trains_tracks_and_publishes(base, ranks, request, tm
 
     (run,) = (record.run for record in wandb_records(project.output) if record.HasField("run"))
     assert run.project == "tests"
-    updates = (u for record in wandb_records(project.output) for u in record.config.update)
-    assert {u.key: json.loads(u.value_json) for u in updates}["training"]["batch_tokens"] == 512
+    config = {entry.key: json.loads(entry.value_json) for entry in run.config.update}
+    assert config["training"]["batch_tokens"] == 512
     history = wandb_history(project.output)
     steps = [row for row in history if "train/loss" in row]
     assert [(row["step"], row["train/loss"]) for row in steps] == project.losses()

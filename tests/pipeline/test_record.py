@@ -27,7 +27,7 @@ APPENDED = "training.stages.2={train: lora, tokens: 320}"
 def test_a_change_that_invalidates_checkpoints_is_refused_by_name(trained, finished, capsys, override, key):
     assert trained.run(override) == 2
     errors = capsys.readouterr().err
-    assert f"another {key}" in errors
+    assert f"a different {key}" in errors
     assert "--restart" in errors
     assert (trained.output / "recipe.yaml").read_text() == (finished.output / "recipe.yaml").read_text()
 
@@ -101,8 +101,8 @@ def test_an_override_of_a_default_stage_resumes_and_cannot_change_once_begun(pro
     assert len(metrics) == 4
     assert project.run(*lora) == 0
     assert project.run(*lora, "training.stages.0.lr=0.5") == 2
-    assert "another training.stages.0.lr" in capsys.readouterr().err
+    assert "a different training.stages.0.lr" in capsys.readouterr().err
     assert project.run("training.tokens=640") == 2
-    assert "another training.stages.0.train" in capsys.readouterr().err
+    assert "a different training.stages.0.train" in capsys.readouterr().err
     assert project.run(*lora, "training.stages.1={train: all, tokens: 160}") == 0
     assert project.metrics()[:-1] == metrics

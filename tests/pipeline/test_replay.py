@@ -30,7 +30,7 @@ def test_a_share_of_zero_or_the_users_own_text_takes_its_place(project, finished
 
 def test_a_run_that_began_without_replay_text_goes_on_without(project, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("adapt.pipeline._ensure_replay_text", lambda *_: None)
+        patch.setattr("adapt.training.step.prepare_replay_text", lambda *_: None)
         assert project.run(NONE, "--until", "training") == 0
     assert project.run(NONE, "training.stages.2={train: all, tokens: 320}") == 0
     assert list(project.report()["training"]["mix"]) == ["target.0"]
@@ -45,4 +45,4 @@ def test_a_lengthened_run_keeps_its_text_and_says_when_that_wears_thin(project, 
 
     shutil.rmtree(project.output / "written_replay")
     assert project.run(NONE) == 2
-    assert "done with another written_replay/" in capsys.readouterr().err
+    assert "is missing, and cannot be made again" in capsys.readouterr().err

@@ -195,13 +195,13 @@ def test_a_folder_of_the_users_own_is_not_overwritten(project, capsys):
     (project.output / "corpus").mkdir(parents=True)
     (project.output / "corpus" / "mine.txt").write_text("my only copy")
     assert project.run() == 2
-    assert "is no run folder" in capsys.readouterr().err
+    assert "is not a run folder" in capsys.readouterr().err
     assert (project.output / "corpus" / "mine.txt").read_text() == "my only copy"
 
 
 def test_a_later_format_is_refused(project, capsys):
     project.output.mkdir()
-    (project.output / "run.json").write_text(json.dumps({"format": 2}))
+    (project.output / "run.json").write_text(json.dumps({"format": 3}))
     assert project.run() == 2
     assert "Upgrade adapt" in capsys.readouterr().err
 

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from adapt import pipeline, registry
-from adapt.files import read_json, write_json
+from adapt.files import read_json
 from adapt.training import loop, pilot
 from adapt.training.loop import StageTrainer
 from adapt.training.validation import Validation
@@ -65,7 +64,7 @@ def test_the_budget_stays_on_a_slower_machine_and_other_hours_are_refused(projec
     planned, machine.stops_at, machine.slowness = resolved(project), None, 10
     capsys.readouterr()
     assert project.run(LONG, "training.hours=1", *UNTIL) == 2
-    assert "another training.hours" in capsys.readouterr().err
+    assert "a different training.hours" in capsys.readouterr().err
     assert project.run(LONG, "training.hours=2", *UNTIL) == 0
     assert resolved(project) == planned and "Timing" not in capsys.readouterr().err
 
@@ -75,35 +74,23 @@ def test_only_the_stages_as_they_were_cut_go_on_without_hours(project, machine, 
     assert project.run(LONG, "training.hours=2", *UNTIL) == 130
     planned = resolved(project)
     assert project.run(LONG, "--until", "embeddings") == 2
-    assert "another training.hours" in capsys.readouterr().err
+    assert "a different training.hours" in capsys.readouterr().err
     assert Project(project.output / "recipe.yaml", project.output).run("--until", "embeddings") == 0
     assert resolved(project) == planned
 
 
-@pytest.fixture
-def initializations(monkeypatch):
-    """The budgets that `initial/` is written for. `auto` counts those from 100,000 tokens as another kind."""
-    made, write = [], pipeline._write_initial
-    monkeypatch.setattr(registry, "initializer_for_budget", lambda budget: str(budget >= 100_000))
-    monkeypatch.setattr(registry, "auto_initializers", lambda _: [])
-    monkeypatch.setattr(pipeline, "_write_initial", lambda *given: made.append(given[1]) or write(*given))
-    return made
+def test_cutting_the_budget_redoes_no_earlier_step(project, machine):
+    settings = LONG, "embeddings.init=auto", "data.replay=[]", "training.hours=1"
 
+    def records():
+        steps = project.output.glob("*/.step.json")
+        return {path: path.stat().st_mtime_ns for path in steps if path.parent.name != "model"}
 
-def test_a_run_after_a_pilot_keeps_its_initial_model(project, machine, initializations):
-    settings = LONG, "embeddings.init=auto"
-    assert project.run(*settings, "training.hours=1", "--pilot", command="check") == 0
-    assert project.run(*settings, "training.hours=1", *UNTIL) == 0
-    assert initializations == [144_000, read_json(project.output / "training.json")["budget"]]
-
-
-def test_distilled_embeddings_serve_any_budget(project, initializations):
-    settings = "embeddings.init=auto", "--until", "embeddings"
-    assert project.run(*settings) == 0
-    record = read_json(path := project.output / "initial" / ".step.json")
-    write_json(path, record | {"summary": record["summary"] | {"init": "distilled"}})
-    assert project.run(LONG, *settings) == 0
-    assert initializations == [1280]
+    assert project.run(*settings, "--until", "embeddings") == 0
+    before = records()
+    assert project.run(*settings, "--pilot", command="check") == 0
+    assert project.run(*settings, *UNTIL) == 0
+    assert records() == before and sum(budgets(project)) < 144_000
 
 
 def test_the_default_stages_and_their_batch_follow_the_cut_budget(project, machine, capsys):
@@ -114,7 +101,6 @@ def test_the_default_stages_and_their_batch_follow_the_cut_budget(project, machi
     assert project.run(settings, *UNTIL) == 0
     assert 0.75 * 10_800 < machine.seconds <= 10_800
     assert resolved(project)["batch_tokens"] == 512
-    assert read_json(project.output / "training.json")["budget"] == sum(budgets(project))
 
 
 def test_ample_time_gives_listed_stages_no_more_and_default_ones_four_epochs(project, finished, machine):

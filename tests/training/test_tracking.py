@@ -11,6 +11,10 @@ import wandb
 from google.protobuf.text_format import MessageToString
 
 from adapt.files import read_json
+from adapt.hub import PinnedHub
+from adapt.recipe import load_recipe
+from adapt.runs.folder import RunFolder
+from adapt.runs.resume import Run
 from adapt.training.tracking import Tracker
 from tests.projects import Project, wandb_history, wandb_records
 
@@ -101,10 +105,13 @@ def test_wandb_gets_no_path_and_no_text_unasked(tmp_path, tiny_base, asks_for_te
         assert bool(re.search(text, sent)) == asks_for_text, text
 
 
-def test_a_table_names_files_without_their_folders():
+def test_a_table_names_files_without_their_folders(project, monkeypatch):
     sent = []
-    client = SimpleNamespace(log_table=lambda name, columns, data: sent.extend(data))
-    tracker = Tracker(client, paths=[Path("/home/our team/texts")])
-    kept = ["See https://example.org/a/b for owner/name.", 3]
+    client = SimpleNamespace(log=sent.append, define_metric=lambda *_, **__: None)
+    monkeypatch.setattr(wandb, "init", lambda **_: client)
+    recipe = load_recipe(project.recipe, ["tracking.wandb=tests", "data.target=/home/our team/texts"])
+    tracker = Tracker()
+    tracker.open(Run(recipe, RunFolder(project.output), PinnedHub(), base=None, fingerprints={}))
+    kept = ["See https://example.org/a/b for owner/name.", "3"]
     tracker.log_table("warnings", "ab", [["/home/our team/texts/a.txt: empty", "See '/srv/x/b.txt'."], kept])
-    assert sent == [["a.txt: empty", "See 'b.txt'."], kept]
+    assert sent[0]["warnings"].data == [["a.txt: empty", "See 'b.txt'."], kept]
