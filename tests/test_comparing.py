@@ -12,7 +12,7 @@ from adapt.errors import AdaptError
 from adapt.evaluation.compare import compare
 from adapt.evaluation.summary import print_comparison
 from adapt.recipe import load_recipe
-from adapt.release.comparison_page import render_comparison
+from adapt.release.comparison_page import render_comparison, write_page
 from tests.projects import Project, adapt
 from tests.release.conftest import program  # noqa: F401 - a fixture
 from tests.tiny_models import SAMPLES, save_sibling
@@ -45,10 +45,13 @@ def other(tmp_path_factory, tiny_base):
 @pytest.fixture(scope="module")
 def compared(finished, other, tmp_path_factory):
     page = tmp_path_factory.mktemp("page") / "runs.html"
+    names = [str(finished.output), str(other)]
     recipe = load_recipe(finished.recipe, ["evaluation={pairs: 4, samples: 1, replies: 2}"])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACCELERATE_USE_CPU", "true")
-        return compare([str(finished.output), str(other)], {}, recipe, page), page
+        comparison = compare(names, {}, recipe)
+    write_page(page, comparison, names)
+    return comparison, page
 
 
 def test_runs_are_scored_on_what_all_of_them_held_out(compared, finished, other):
@@ -126,7 +129,7 @@ def test_runs_that_share_no_held_out_text_are_refused(finished, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "cause"), [("text.txt", "takes the page's file"), ("absent/a.html", "no folder")]
+    ("page", "cause"), [("text.txt", "takes the name of an HTML file"), ("absent/a.html", "no folder")]
 )
 def test_a_slip_in_the_page_s_name_is_refused_before_any_work(tmp_path, capsys, page, cause):
     (tmp_path / "text.txt").write_text("Rain")

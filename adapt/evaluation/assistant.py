@@ -1,6 +1,6 @@
-"""A model as an assistant, through its chat template: whether its replies have the form of the new language.
+"""Measuring a model through its chat template: whether its replies have the form of the new language.
 
-Bits per byte on plain text improve in a model that replies in English, never stops, or repeats itself.
+Bits per byte can improve even in a model that replies in English, never stops, or repeats itself.
 Nothing here checks that a reply is right: only a task of questions does that.
 """
 
@@ -27,37 +27,36 @@ from adapt.evaluation.uncertainty import Score, bits_per_byte, share, with_uncer
 from adapt.files import Json
 from adapt.recipe import Evaluation
 
-# Judgements, which bound the time on a CPU: a few paragraphs, and a sentence or a short list.
+# These bound the time on a CPU. They allow a few paragraphs, and a sentence or a short list.
 _REPLY_TOKENS = 256
 _INSTRUCTION_TOKENS = 48
 _QUESTION_CHARACTERS = 200  # A held-out text that stands in for a question is cut to about a sentence.
-# A judgement. Prose repeats few runs of this many characters, and a phrase written three times repeats most.
+# Prose repeats few runs of this many characters, and a phrase written three times repeats most.
 _RUN_CHARACTERS = 12
 _MAX_REPEATED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Exam:
+class AssistantTestSet:
     """What every assistant of a comparison is asked."""
 
     language: LanguageCheck
     prompts: Sequence[str]
-    """The user's own. They come first among the questions."""
+    """The user's own prompts. They come first among the questions."""
     questions: Sequence[Conversation]
     conversations: Sequence[Conversation]
-    """Held-out ones, whose answers are scored."""
+    """Held-out conversations, whose answers are scored."""
 
     @classmethod
     def of(cls, settings: Evaluation, conversations: Sequence[Conversation], texts: Sequence[str]) -> Self:
-        """Fill the user's prompts up with held-out questions in the language, then with held-out `texts`."""
+        """Take the user's prompts, then held-out questions in the language, then lines of `texts`."""
         language, prompts, count = LanguageCheck.of(texts), settings.prompts, settings.replies
-        # Where the answer is in another language, as a translation is, a reply in that one would be right.
-        openings = [
-            turns[: end - 1]
-            for turns in conversations
-            if (end := _first_answer_end(turns)) > 1
-            and all(language.accepts(turn["content"]) for turn in turns[end - 2 : end])
-        ]
+        openings = []
+        for turns in conversations:
+            end = _first_answer_end(turns)
+            # If the answer is in another language, as in a translation, a reply in that language is right.
+            if end > 1 and all(language.accepts(turn["content"]) for turn in turns[end - 2 : end]):
+                openings.append(turns[: end - 1])
         lines = (text.strip().partition("\n")[0][:_QUESTION_CHARACTERS] for text in texts)
         openings += map(asking, islice(filter(language.accepts, lines), count))
         missing = max(0, count - sum(map(language.accepts, prompts)))
@@ -66,15 +65,17 @@ class Exam:
         return cls(language, prompts, [*map(asking, prompts), *openings[:missing]], scored)
 
 
-def compare_assistants(models: Mapping[str, SavedModel], setting: Setting, exam: Exam) -> Json:
+def compare_assistants(
+    models: Mapping[str, SavedModel], setting: Setting, test_set: AssistantTestSet
+) -> Json:
     """Return the report's `assistant`: `scores` with a side for each model, and their `replies`."""
     outputs = {}
     for side, model in models.items():
         key = [setting.device.type, setting.precision, setting.seed, model.window, INSTRUCTIONS]
-        key += [exam.questions, exam.conversations]
-        outputs[side] = cached(model.cache, key, partial(_take_exam, side, model, setting, exam))
+        key += [test_set.questions, test_set.conversations]
+        outputs[side] = cached(model.cache, key, partial(_ask, side, model, setting, test_set))
 
-    by_side = {side: _scores(output, exam) for side, output in outputs.items()}
+    by_side = {side: _scores(output, test_set) for side, output in outputs.items()}
     scores = {}
     for name, score in next(iter(by_side.values())).items():
         sides = with_uncertainty({side: each[name] for side, each in by_side.items()}, setting.seed)
@@ -82,10 +83,10 @@ def compare_assistants(models: Mapping[str, SavedModel], setting: Setting, exam:
     replies = [
         {
             "prompt": turns[-1]["content"],
-            "own": number < len(exam.prompts),
+            "own": number < len(test_set.prompts),
             "replies": {side: output["replies"][number] for side, output in outputs.items()},
         }
-        for number, turns in enumerate(exam.questions)
+        for number, turns in enumerate(test_set.questions)
     ]
     return {"scores": scores, "replies": replies}
 
@@ -95,18 +96,18 @@ def loops(text: str) -> bool:
     return len(runs) - len(set(runs)) > _MAX_REPEATED_SHARE * len(runs)
 
 
-def _take_exam(side: str, model: SavedModel, setting: Setting, exam: Exam) -> Json:
+def _ask(side: str, model: SavedModel, setting: Setting, test_set: AssistantTestSet) -> Json:
     loaded, template = LoadedModel.load(model.folder, setting), ChatTemplate.load(model.folder)
     assert template
     reply = partial(_reply, loaded, template, label=f"Asking {side}")
     torch.manual_seed(setting.seed)
-    # Sampled, as people will run it. The instructions are not, so that luck is no part of their change.
-    replies = reply(exam.questions, _REPLY_TOKENS, SAMPLE_TEMPERATURE)
+    # Replies are sampled, as in real use. Instructions are answered greedily, so that luck plays no part.
+    replies = reply(test_set.questions, _REPLY_TOKENS, SAMPLE_TEMPERATURE)
     obeyed = reply(list(map(asking, INSTRUCTIONS)), _INSTRUCTION_TOKENS, 0)
     return {
         "replies": [{"text": each.text.strip(), "stopped": each.has_ended} for each in replies],
         "instructions": [each.text for each in obeyed],
-        "answers": _answer_bits_and_bytes(loaded, template, exam.conversations, model.window),
+        "answers": _answer_bits_and_bytes(loaded, template, test_set.conversations, model.window),
     }
 
 
@@ -121,7 +122,7 @@ def _reply(
     room = min(tokens, loaded.context // 2)
     replies = []
     for first in progress(range(0, len(questions), BATCH_SIZE), desc=label, unit="batch"):
-        # A model that reasons first would spend all its room on that.
+        # A model that reasons first would use up its tokens before it answers.
         prompts = template.tokenizer.apply_chat_template(
             list(questions[first : first + BATCH_SIZE]),
             add_generation_prompt=True,
@@ -135,7 +136,7 @@ def _reply(
 def _answer_bits_and_bytes(
     loaded: LoadedModel, template: ChatTemplate, conversations: Sequence[Conversation], window: int
 ) -> list[list[float]]:
-    """For each conversation, those of the assistant's turns. The bits include the token that ends each."""
+    """Return the bits and bytes of the assistant's turns in each conversation, with their end tokens."""
     encoded = list(map(template.encode, conversations))
     # The template's own first token stands in place of the start token.
     by_start = defaultdict(list)
@@ -153,12 +154,12 @@ def _answer_bits_and_bytes(
     ]
 
 
-def _scores(output: Json, exam: Exam) -> dict[str, Score]:
-    asked = zip((turns[-1]["content"] for turns in exam.questions), output["replies"], strict=True)
-    replies = [reply | {"question": text} for text, reply in asked if exam.language.accepts(text)]
+def _scores(output: Json, test_set: AssistantTestSet) -> dict[str, Score]:
+    asked = zip((turns[-1]["content"] for turns in test_set.questions), output["replies"], strict=True)
+    replies = [reply | {"question": text} for text, reply in asked if test_set.language.accepts(text)]
     scores = {}
     if replies:
-        in_language = [exam.language.answers(reply["question"], reply["text"]) for reply in replies]
+        in_language = [test_set.language.answers(reply["question"], reply["text"]) for reply in replies]
         stops = [reply["stopped"] for reply in replies]
         looping = [loops(reply["text"]) for reply in replies]
         usable = [a and b and not c for a, b, c in zip(in_language, stops, looping, strict=True)]

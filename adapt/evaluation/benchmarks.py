@@ -1,4 +1,4 @@
-"""A recipe's tasks, with the benchmarks that it names spelt out for its languages.
+"""A recipe's tasks, with each named benchmark expanded into a task for each language.
 
 SIB-200 (Adelani et al. 2024) asks for the topic of a sentence, and Belebele (Bandarkar et al. 2024) asks
 about a passage. Both name their configs as FLORES-200 does: `kan_Knda`.
@@ -23,7 +23,7 @@ class _Benchmark:
     choices: dict[str, str]
     answer: str
     file: str
-    """Where a copy of its repository keeps the test split of the config `{}`."""
+    """Where a local copy of its repository has the test split of the config `{}`."""
     is_centred: bool = False
 
 
@@ -60,7 +60,7 @@ def load_tasks(recipe: Recipe, hub: PinnedHub, cache: Path | None = None) -> lis
 
 
 def load_benchmark(task: Task, seed: int, cache: Path | None = None) -> LoadedTask:
-    """The task's `data` must be one language's rows."""
+    """Load a benchmark whose `data` holds the rows of one language."""
     benchmark = _BENCHMARKS[task.type]
     keys = {"prompt": benchmark.prompt, "choices": benchmark.choices, "answer": benchmark.answer}
     loaded = load_task(task.model_copy(update={"type": "classification", **keys}), seed, cache)
@@ -101,15 +101,15 @@ def _hub_configs(source: Source, cache: Path | None) -> dict[str, Source]:
 
 
 def _local_configs(task: Task) -> dict[str, Source]:
-    """A folder holds many languages and splits, which must not be read as one."""
+    """Return the test file of each language in a folder, whose other files must not be read with it."""
     folder, pattern = task.data.path, _BENCHMARKS[task.type].file
-    if not (folder and folder.is_dir()) or any(folder.glob("dataset_*.json")):  # That is `save_to_disk`'s.
+    if not (folder and folder.is_dir()) or any(folder.glob("dataset_*.json")):  # From `save_to_disk`.
         return {}
     files = sorted(folder.rglob(Path(pattern.format("*")).name))
     found = {match[1]: path for path in files if (match := _CONFIG.search(path.as_posix()))}
     if not found:
         raise AdaptError(
-            f"{folder} holds no file such as {pattern.format('kan_Knda')}. Name the test split's file."
+            f"{folder} has no file with a name like {pattern.format('kan_Knda')}. Name the test split's file."
         )
     return {config: task.data.model_copy(update={"path": path}) for config, path in found.items()}
 
@@ -128,9 +128,9 @@ def _config_of(language: str, scripts: Collection[str], configs: Mapping[str, So
         scripts = scripts or [Language.get(language).maximize().script or ""]
         found = [config for config in found if config.partition("_")[2] in scripts] or found
     if len(found) != 1:
-        has = f"{' and '.join(found)} for" if found else "nothing in"
+        has = f"several configs ({', '.join(found)})" if found else "no config"
         raise AdaptError(
-            f"it has {has} the language {language}. Remove the task, or choose its rows, as in "
+            f"The dataset has {has} for the language {language}. Remove the task, or choose its rows, as in "
             "`data: {config: kan_Knda}` or `data: FILE`."
         )
     return found[0]

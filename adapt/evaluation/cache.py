@@ -1,4 +1,4 @@
-"""Results that are slow to get again, kept as JSON under a digest of their inputs."""
+"""A cache of slow results, stored as JSON under a digest of their inputs."""
 
 from collections.abc import Callable
 from contextlib import suppress

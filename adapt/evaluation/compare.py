@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from adapt.corpus import Corpus, Pair
 from adapt.errors import AdaptError
 from adapt.evaluation.benchmarks import load_tasks
-from adapt.evaluation.step import assistant_exam, pair_tasks, scored_texts
+from adapt.evaluation.step import assistant_test_set, pair_tasks, scored_texts
 from adapt.evaluation.summary import FORMAT
-from adapt.evaluation.tasks import LoadedTask
+from adapt.evaluation.tasks import LoadedTask, warn_of_blank_rows
 from adapt.files import Json
 from adapt.hub import PinnedHub
 from adapt.recipe import Evaluation, Recipe, Role, load_recipe
@@ -38,6 +38,7 @@ def compare(names: Sequence[str], texts: Mapping[str, Sequence[str]], recipe: Re
     """
     runs = runs_among(names)
     tasks = load_tasks(recipe, PinnedHub()) if recipe else []
+    warn_of_blank_rows(tasks)
     if not (texts or tasks or runs):
         raise AdaptError(f"There is nothing to measure. {_REMEDY}")
     folders = {name: locate_model(name) for name in names}
@@ -60,7 +61,7 @@ def _compare_on(
     tasks: Sequence[LoadedTask],
     recipe: Recipe | None,
 ) -> Json:
-    # Only now, with the input checked, is torch worth its seconds.
+    # torch takes seconds to import, so it is imported after the input has been checked.
     from adapt.evaluation.evaluate import compare_models
     from adapt.evaluation.inference import Setting
 
@@ -81,7 +82,7 @@ def _compare_on_held_out(
     from adapt.evaluation.evaluate import compare_models
     from adapt.evaluation.inference import Setting
 
-    # Not in the run's precision, which this machine may lack.
+    # The run's own precision is not used, since this machine may not support it.
     setting = Setting.choose(given.training.precision if given else "auto", recipe.seed)
     models = _saved_models(folders)
     comparison = {"language": recipe.language} | compare_models(
@@ -95,8 +96,8 @@ def _compare_on_held_out(
         paired = next(run for run in runs if Corpus(run.corpus).held_out_pairs())
         comparison["pivot"] = load_recipe(paired.recipe).data.pivot
     if assistants := {name: model for name, model in models.items() if is_assistant(model.folder)}:
-        exam = assistant_exam(recipe, splits, _shared_conversations(runs))
-        comparison["assistant"] = compare_assistants(assistants, setting, exam)
+        test_set = assistant_test_set(recipe, splits, _shared_conversations(runs))
+        comparison["assistant"] = compare_assistants(assistants, setting, test_set)
     return comparison
 
 
@@ -107,7 +108,7 @@ def _saved_models(folders: Mapping[str, Path]) -> dict[str, "SavedModel"]:
 
 
 def _scoring_window(model: Path) -> int:
-    """A run's model reads as much at a time as it did for the run's report."""
+    """Return how many tokens the model reads at a time. A run's model gets the window of its report."""
     from adapt.evaluation.inference import scoring_length
 
     record = TrainingRecord.read(open_run_folder(model.absolute().parent)) if model.name == "model" else None
@@ -119,7 +120,7 @@ def _scoring_window(model: Path) -> int:
 
 @dataclass(frozen=True)
 class _SharedSplits(Corpus):
-    """The first run's corpus, holding out only what the others did too: they may have trained on the rest."""
+    """The first run's corpus, with only the text that every run held out. A run may have seen the rest."""
 
     corpora: Sequence[Corpus]
 
@@ -132,8 +133,8 @@ class _SharedSplits(Corpus):
         splits = cls(runs[0].corpus, [Corpus(run.corpus) for run in runs])
         if not splits.held_out("target"):
             raise AdaptError(
-                "The runs hold out no text in common, as their sources or seeds differ. "
-                "Give --text FILE, with text that none was trained on."
+                "The runs hold out no text in common, because their sources or seeds differ. "
+                "Give --text FILE, with text that none of them was trained on."
             )
         return splits
 
@@ -162,7 +163,7 @@ def _shared_conversations(runs: Sequence[RunFolder]) -> list["Conversation"]:
 
 
 def _in_common(splits: Sequence[Sequence[Item]]) -> list[Item]:
-    """A run that holds out nothing of a kind has no data of that kind, and so has not trained on any."""
+    """Return the items that all splits share. An empty split is ignored: its run has no such data at all."""
     first, *others = list(filter(None, splits)) or [()]
     shared = set(first).intersection(*others)
     return [item for item in first if item in shared]

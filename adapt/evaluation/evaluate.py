@@ -14,14 +14,14 @@ from adapt.evaluation.cache import cached
 from adapt.evaluation.generation import answer_questions, measure_generation, translate
 from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import bits_and_bytes, choose_answers, kv_cache_is_exact
-from adapt.evaluation.summary import FORMAT, HEADLINE_EXAMPLES, chance_level, compare_tokenizers
+from adapt.evaluation.summary import FORMAT, compare_tokenizers
 from adapt.evaluation.tasks import LoadedTask, task_identity
 from adapt.evaluation.uncertainty import bits_per_byte, paired_change, with_uncertainty
+from adapt.evaluation.verdicts import (
+    HEADLINE_EXAMPLES,
+    chance_level,
+)
 from adapt.files import Json
-
-# Part of the cache key of what the plain forward pass scored. A score that was cached without it came from a
-# shortcut that may not suit the model.
-_PLAIN_FORWARD = "plain forward pass"
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class SavedModel:
     window: int
     """How many tokens of a document it reads at a time."""
     cache: Path | None = None
-    """A folder for the scores of this very model, if they will be wanted again."""
+    """A folder that caches the scores of this model only."""
 
 
 @dataclass(frozen=True)
 class _Outputs:
-    """All that needs the model in memory."""
+    """Everything that is computed while the model is in memory."""
 
     bits_and_bytes: dict[str, list[list[float]]]
     answers: dict[LoadedTask, Json]
@@ -101,8 +101,8 @@ def _run_model(
     scores = {}
     for name, documents in texts.items():
         score = partial(bits_and_bytes, loaded, documents, model.window, f"Scoring {side} on {name}")
-        # Few documents are cut into passages, and two models compare only if theirs are the same.
-        inputs = [conditions, model.window, documents, _PLAIN_FORWARD, HEADLINE_EXAMPLES]
+        # HEADLINE_EXAMPLES decides how documents are cut into passages, which must match between models.
+        inputs = [conditions, model.window, documents, HEADLINE_EXAMPLES]
         scores[name] = cached(model.cache, inputs, score)
 
     answers = {}
@@ -110,20 +110,17 @@ def _run_model(
     template = assistant_template(model.folder) if any(task.has_short_answers for task in tasks) else None
     for task in tasks:
         label = f"Testing {side} on {task.name}"
-        key = [conditions, task_identity(task)]
         if task.has_short_answers:
             answer = partial(answer_questions, loaded, task, label, template)
         elif task.is_translation:
             answer = partial(translate, loaded, task, label)
         else:
             answer = partial(choose_answers, loaded, task, label, reuse_prompt=reuse_prompt)
-            if not reuse_prompt:
-                key.append(_PLAIN_FORWARD)
-        answers[task] = cached(model.cache, key, answer)
+        answers[task] = cached(model.cache, [conditions, task_identity(task)], answer)
 
     generation = None
     if texts and samples:
-        # Never cached: speeds compare only when they are taken on one machine at one time.
+        # Never cached: speeds are comparable only if they are measured on one machine at one time.
         generation = measure_generation(loaded, next(iter(texts.values())), samples)
     return _Outputs(scores, answers, generation)
 
@@ -139,7 +136,7 @@ def _task_metrics(task: LoadedTask, outputs: Mapping[str, _Outputs], seed: int, 
         baselines = task_baselines(task)
         if task.is_translation:
             baselines["chance"] = max(baselines["chance"], unrelated_chrf(results[side][key], task.answers))
-        sides[side] = _beside_chance(metrics, baselines, results[side])
+        sides[side] = _with_baselines(metrics, baselines, results[side])
     return sides
 
 
@@ -156,15 +153,15 @@ def _question_metrics(task: LoadedTask, outputs: Mapping[str, _Outputs], seed: i
             baselines = answer_baselines(task, results[side]["answers"], metric)
             metrics["chat"] = results[side]["chat"]
             if control := task.without_passage:
-                unread = answer_score(control, outputs[side].answers[control]["answers"], metric)
-                metrics["passage_gain"] = paired_change(unread, scores[side], seed)
-            entries[name][side] = _beside_chance(metrics, baselines, results[side])
+                control_score = answer_score(control, outputs[side].answers[control]["answers"], metric)
+                metrics["passage_gain"] = paired_change(control_score, scores[side], seed)
+            entries[name][side] = _with_baselines(metrics, baselines, results[side])
     if task.without_passage:
         entries |= _question_metrics(task.without_passage, outputs, seed)
     return entries
 
 
-def _beside_chance(metrics: Json, baselines: Json, result: Json) -> Json:
+def _with_baselines(metrics: Json, baselines: Json, result: Json) -> Json:
     return {
         **baselines,
         "examples": len(result["answers"]),

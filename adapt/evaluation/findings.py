@@ -1,30 +1,49 @@
-"""The sentences with which the terminal summary, the page and the card all begin. Bad news comes first.
+"""What a report's measurements mean, in sentences: its main findings, and its warnings.
 
-They are made from the report's measurements alone, so a report of any release gets them.
+The terminal summary, the page and the card all begin with the findings. They are made from the measurements
+alone, so every stored report gets them. The warnings are stored in the report. A warning's first sentence
+says what was found, and is shown on the card. The rest tells the trainer what would help.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from adapt.evaluation.summary import (
+    change_cells,
+    format_score,
+    task_change,
+    text_change,
+    text_title,
+    understanding_title,
+)
+from adapt.evaluation.verdicts import (
     BETTER,
     HEADLINE_EXAMPLES,
-    TOLERATED_FORGETTING,
+    NOISE,
+    USABLE_SHARE,
     WORSE,
+    assistant_scores,
     cannot_answer,
     chance_level,
-    format_score,
     ignores_passage,
+    is_tolerated_forgetting,
     is_unfair_gain,
     main_tasks,
-    set_title,
     text_examples,
-    understanding_title,
+    text_loss,
+    text_verdict,
     verdict_of,
 )
 from adapt.files import Json
 from adapt.recipe.languages import language_names
+
+# The share of held-out tokens that pruning may drop: several times what `tokenizer.prune: true` aims at.
+_TOLERATED_PRUNING = 0.01
+_REMEDIES = {
+    "target": "It needs more text, more training or fewer new tokens.",
+    "replay": "Raise `data.replay_share` or lower the learning rate.",
+}
 
 
 class Finding(NamedTuple):
@@ -34,7 +53,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class _Measured:
-    """One thing that was measured, before it is known whether enough examples stand behind it."""
+    """A measurement in words. It becomes a finding if it has enough examples, or is bad news."""
 
     topic: str
     examples: int
@@ -49,7 +68,7 @@ class _Measured:
 
 
 def findings(report: Json) -> list[Finding]:
-    """Return the main findings on a model. A tokenizer alone has none."""
+    """Return the main findings on a model, with bad news first. A tokenizer alone has none."""
     if "bits_per_byte" not in report["sets"]["target"]["result"]:
         return []
     texts = list(_texts(report))
@@ -65,7 +84,7 @@ def findings(report: Json) -> list[Finding]:
         if each.examples >= HEADLINE_EXAMPLES:
             found.append(Finding(f"{each.claim}. On {each.count}, {each.figures}", each.is_bad))
         elif each.is_bad:
-            text = f"{each.claim}. That rests on only {each.count}, too few to be sure."
+            text = f"{each.claim}. That is based on only {each.count}, too few to be sure."
             found.append(Finding(text, is_bad=True))
         else:
             too_few.append(f"{each.topic} ({each.count})")
@@ -89,26 +108,30 @@ def _unchecked(report: Json) -> Iterator[str]:
 
 
 def _texts(report: Json) -> Iterator[_Measured]:
-    """The target text always gets a finding, and any other text if it got worse."""
+    """Yield a finding for the target text, and for any other text that got worse."""
     for name, sides in report["sets"].items():
-        result, title = sides["result"], set_title(name)
-        if name == "target":
-            title = f"held-out {language_names(report['language'])}"
-        text = f"the set {title}" if name.startswith("eval/") else f"{title} text"
-        claim, is_bad = f"It has no base to compare with on {text}", False
-        figures = f"it needs {result['bits_per_byte']:.3f} bits per byte."
-        if change := result.get("bits_per_byte_change"):
-            share = change["difference"] / sides["base"]["bits_per_byte"]
-            is_bad = change["verdict"] == WORSE and (name != "replay" or share > TOLERATED_FORGETTING)
-            comparison = {WORSE: "worse", BETTER: "more accurately"}.get(change["verdict"])
-            claim = f"It predicts {text} {comparison or 'not clearly better'} than its base"
-            figures = f"it needs {abs(share):.1%} {'more' if share > 0 else 'fewer'} bits per byte."
-        if is_bad or name == "target":
-            yield _Measured(f"predicting {text}", text_examples(result), "text", claim, figures, is_bad)
+        result, verdict = sides["result"], text_verdict(sides)
+        is_bad = verdict == WORSE and not is_tolerated_forgetting(name, sides)
+        if name != "target" and not is_bad:
+            continue
+        text = f"held-out {language_names(report['language'])} text" if name == "target" else text_title(name)
+        if verdict:
+            comparison = {WORSE: "worse", BETTER: "more accurately"}.get(verdict, "not clearly better")
+            claim = f"It predicts {text} {comparison} than its base"
+            figures = f"it needs {_more_or_fewer_bits(sides)}."
+        else:
+            claim = f"It has no base to compare with on {text}"
+            figures = f"it needs {result['bits_per_byte']:.3f} bits per byte."
+        yield _Measured(f"predicting {text}", text_examples(result), "text", claim, figures, is_bad)
+
+
+def _more_or_fewer_bits(sides: Json) -> str:
+    loss = text_loss(sides)
+    return f"{abs(loss):.1%} {'more' if loss > 0 else 'fewer'} bits per byte"
 
 
 def _translations(report: Json) -> Iterator[_Measured]:
-    """Choosing a translation is told only after writing one, since it is so much easier."""
+    """Yield the scores for writing a translation. Choosing one is much easier, so it gets only a note."""
     understanding = report.get("understanding", {})
     for direction in ("pivot", "target") if understanding else ():
         choice = understanding[f"choose_{direction}"]["result"]
@@ -128,7 +151,7 @@ def _task(report: Json, name: str, sides: Json) -> _Measured:
 
     note = ""
     if (raw := related("raw")) is not None:
-        note += f" That score is corrected for its liking for some answers. Uncorrected, it is {raw:.0%}."
+        note += f" That score is corrected for its bias towards some answers. The raw score is {raw:.0%}."
     if (exact := related("exact")) is not None:
         note += (
             f" {exact:.0%} of its {'replies' if sides['result']['chat'] else 'answers'} are exactly right."
@@ -142,7 +165,7 @@ def _task(report: Json, name: str, sides: Json) -> _Measured:
 def _scored(topic: str, sides: Json, unit: str, note: str) -> _Measured:
     result, verdict = sides["result"], verdict_of(sides["result"])
     faults = ["worse than its base"] if verdict == WORSE else []
-    # On a few examples an interval is wide whatever the model can do, so that alone is no bad news.
+    # On a few examples an interval is wide whatever the model can do, so that alone is not bad news.
     is_enough = result["examples"] >= HEADLINE_EXAMPLES
     if result["score"] <= chance_level(result):
         faults.append("at or below chance")
@@ -167,7 +190,7 @@ def _scored(topic: str, sides: Json, unit: str, note: str) -> _Measured:
 
 
 def _assistant(report: Json) -> Iterator[_Measured]:
-    scores = report.get("assistant", {}).get("scores", {})
+    scores = assistant_scores(report)
     if "usable" in scores:
         language = language_names(report["language"])
         shares = {name: f"{sides['result']['score']:.0%}" for name, sides in scores.items()}
@@ -189,3 +212,97 @@ def _assistant(report: Json) -> Iterator[_Measured]:
         figures = f"it follows {sides['result']['score']:.0%}, and its source {sides['source']['score']:.0%}."
         examples = sides["result"]["examples"]
         yield _Measured("following instructions", examples, "instruction", claim, figures, is_bad=True)
+
+
+# Warnings
+
+
+def report_warnings(report: Json) -> list[str]:
+    """Return where the result is worse than its base, or not clearly better, and what would help."""
+    warnings = list(_assistant_warnings(report))
+    for name, sides in report.get("understanding", {}).items():
+        warnings += _score_warnings(understanding_title(report, name), sides["result"])
+    for name, sides in report["sets"].items():
+        warnings += _text_warnings(name, sides)
+    for name, sides in main_tasks(report).items():
+        warnings += _task_warnings(name, sides)
+    if "generation" in report:
+        warnings += _generation_warnings(report["generation"]["result"])
+    if pruning := report.get("training", {}).get("pruning"):
+        warnings += _pruning_warnings(pruning["changed"])
+    return warnings
+
+
+def _assistant_warnings(report: Json) -> Iterator[str]:
+    scores = assistant_scores(report)
+    if scores and "usable" not in scores:
+        yield (
+            "The result got no question in the language, so whether it can answer was not measured. "
+            "Raise `evaluation.replies`, or give `evaluation.prompts` in the language."
+        )
+    if cannot_answer(report):
+        yield (
+            f"{scores['usable']['result']['score']:.0%} of the replies look like the language, "
+            "stop and do not loop. It needs more training, and conversations in the language in `data.chat`."
+        )
+    change = scores.get("instructions", {}).get("result", {}).get("change")
+    if change and change["verdict"] == WORSE:
+        yield (
+            "The result follows fewer English instructions than its source: "
+            f"{change_cells(change, 100, ' points')[0]}."
+        )
+
+
+def _text_warnings(name: str, sides: Json) -> Iterator[str]:
+    verdict = text_verdict(sides)
+    if verdict in ("", BETTER) or is_tolerated_forgetting(name, sides):
+        return
+    needs = f"needs {_more_or_fewer_bits(sides)} than its base on {text_title(name)}"
+    if verdict == WORSE:
+        finding = f"The result is worse: it {needs}."
+    elif verdict == NOISE:
+        finding = f"The result {needs}, which is within noise: {text_change(sides, 'result')[0]}."
+    else:
+        finding = f"The result {needs}, but that text is too short to tell this from noise."
+    remedy = _REMEDIES.get(name.partition("/")[0])
+    yield f"{finding} {remedy}" if remedy and text_loss(sides) > 0 else finding
+
+
+def _score_warnings(topic: str, result: Json) -> Iterator[str]:
+    if verdict_of(result) == WORSE:
+        yield f"The result is worse than its base at {topic}: {task_change(result)[0]}."
+    if result["interval"] is None:
+        yield f"There are too few examples to tell the result from chance at {topic}."
+    elif not result["above_chance"]:
+        yield f"The result is not clearly above chance at {topic}."
+
+
+def _task_warnings(name: str, sides: Json) -> Iterator[str]:
+    result = sides["result"]
+    if verdict_of(result) == NOISE:
+        yield f"On the task {name}, the difference from the base is within noise: {task_change(result)[0]}."
+    yield from _score_warnings(f"the task {name}", result)
+    if ignores_passage(result):
+        gain = change_cells(result["passage_gain"], 100, " points")[0]
+        yield f"On the task {name}, the passage does not clearly help the result to answer: {gain}."
+    for side, metrics in sides.items():
+        if metrics["truncated"]:
+            yield (
+                f"On the task {name}, {metrics['truncated']:,} of {metrics['examples']:,} examples were cut "
+                f"to fit the {side}'s context. Shorten the `prompt`, or give fewer `shots`."
+            )
+
+
+def _generation_warnings(metrics: Json) -> Iterator[str]:
+    for metric, fault in (("in_script", "do not stay in the script"), ("valid_utf8", "are not valid UTF-8")):
+        if metrics[metric] < USABLE_SHARE:
+            yield f"{1 - metrics[metric]:.0%} of the result's continuations {fault}. It needs more training."
+
+
+def _pruning_warnings(changed: Mapping[str, float]) -> Iterator[str]:
+    for role, share in changed.items():
+        if share > _TOLERATED_PRUNING:
+            yield (
+                f"Pruning dropped {share:.1%} of the tokens of held-out {role} text, which is then cut into "
+                f"smaller pieces. Lower `tokenizer.prune`, or give `data.{role}` more text."
+            )

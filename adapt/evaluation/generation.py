@@ -26,18 +26,18 @@ from adapt.model.hardware import device_name
 from adapt.model.loading import listed_ids
 from adapt.runs.ranks import share_out
 
-# A sample's prompt is four words or, where spaces are rare, some thirty letters.
+# A sample's prompt is four words or, where spaces are rare, about thirty letters.
 _FIRST_WORDS = regex.compile(r"(?:\S{1,20}\s+){3}\S{1,20}(?!\S)|\X{1,30}")
-# A sample ends at whichever comes first. Bytes give every tokenizer the same room to go astray. Tokens bound
-# the time: on a CPU, longer samples took longer than all the scoring.
+# A sample ends at whichever comes first. The byte limit is the same for every tokenizer. The token limit
+# bounds the time: on a CPU, longer samples took longer than all the scoring.
 _SAMPLE_BYTES = 150
 _SAMPLE_TOKENS = 48
-# A judgement: lower falls into loops, and higher into noise.
+# A lower temperature tends to give loops, and a higher one noise.
 SAMPLE_TEMPERATURE = 0.8
 _TOP_K = 50  # transformers' long-standing default.
 _TIMED_TOKENS = 16  # More would steady the median, and take longer.
-_MAX_TRANSLATION_RATIO = 2  # A translation that runs on is cut at this many times its reference's bytes.
-_SPARE_ANSWER_BYTES = 32  # An answer that runs on is cut at this many bytes past the task's longest answer.
+_MAX_TRANSLATION_RATIO = 2  # A translation is cut at this many times its reference's bytes.
+_EXTRA_ANSWER_BYTES = 32  # An answer is cut at this many bytes past the task's longest answer.
 BATCH_SIZE = 16  # Trades memory for speed.
 
 
@@ -138,12 +138,12 @@ def answer_questions(
     """Return the same as `translate`, and whether the model was asked in a `chat`, as an assistant is."""
     if template:
         questions = (asking(task.few_shot + example.prompt) for example in task.examples)
-        # A model that reasons first would spend all its room on that.
+        # A model that reasons first would use up its tokens before it answers.
         prompts = [template.prompt(turns, enable_thinking=False) for turns in questions]
     else:
         prompts = _plain_prompts(loaded, task)
     # Every question gets the same room, since a cut near its own answer's length would help the model.
-    max_bytes = _SPARE_ANSWER_BYTES + max(len(example.answer_text.encode()) for example in task.examples)
+    max_bytes = _EXTRA_ANSWER_BYTES + max(len(example.answer_text.encode()) for example in task.examples)
     requests = [_Request(tuple(ids), max_bytes) for ids in prompts]
     return _write_lines(loaded, requests, label) | {"chat": template is not None}
 
@@ -155,7 +155,7 @@ def _plain_prompts(loaded: LoadedModel, task: LoadedTask) -> list[list[int]]:
 
 
 def _write_lines(loaded: LoadedModel, requests: Sequence[_Request], label: str) -> Json:
-    # Like lengths go together, since a batch takes as long as its longest line.
+    # Similar lengths go together, since a batch takes as long as its longest line.
     pending = sorted(dict.fromkeys(requests), key=lambda request: (request.max_bytes, len(request.ids)))
     batches = [pending[first : first + BATCH_SIZE] for first in range(0, len(pending), BATCH_SIZE)]
     written = share_out(partial(_write_batches, loaded, label), batches)
@@ -197,7 +197,7 @@ def complete(
     temperature: float,
     is_complete: Callable[[int, bytes], bool] = lambda index, data: False,
 ) -> list[Continuation]:
-    """Continue the prompts in one batch, each until the model stops or `is_complete` says so of its bytes."""
+    """Continue the prompts in one batch, each until the model stops or its bytes satisfy `is_complete`."""
     stop_ids = _stop_ids(loaded)
     continuations = [Continuation(b"", 0, has_ended=False)] * len(prompts)
     done = [False] * len(prompts)
@@ -229,7 +229,7 @@ def _decode(
     def stopping_criterion(ids: torch.Tensor, _scores: object) -> torch.Tensor:
         return torch.tensor(on_token(ids[:, -1].tolist()), device=ids.device)
 
-    # These are spelt out, or each model would bring settings of its own from generation_config.json.
+    # These are set explicitly, or each model would use its own settings from generation_config.json.
     settings: Json = {"do_sample": temperature > 0, "num_beams": 1, "repetition_penalty": 1.0}
     if temperature > 0:
         settings |= {"temperature": temperature, "top_k": _TOP_K, "top_p": 1.0}

@@ -19,9 +19,9 @@ from adapt.model.offloading import load_for_inference
 from adapt.tokenizer import TextTokenizer
 from adapt.tokenizer import load as load_tokenizer
 
-# A judgement: a longer window shows a base more words of a script that it spells byte by byte, and is slower.
+# A longer window shows more words to a base that needs a token for every byte, but it is slower.
 _PRETRAINED_WINDOW = 2048
-# A judgement, for a config that names no limit: long enough for a few-shot prompt, and still a bound.
+# For a config that states no limit. It is long enough for a few-shot prompt.
 _DEFAULT_CONTEXT = 8192
 
 
@@ -52,7 +52,7 @@ class LoadedModel:
         return cls(model, load_tokenizer(folder), setting)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A rank that is sent the model with its share of the work loads it from the disk."""
+        """Pickle the model as its path, so that a rank that gets a share of the work loads it from disk."""
         return _on_this_rank, (Path(self.model.name_or_path), self.setting.precision, self.setting.seed)
 
     @property
@@ -66,7 +66,7 @@ class LoadedModel:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         sequences = self.tokenizer.encode(texts)
-        # By the ids in use, since a sound tokenizer may end in a special token that its model lacks.
+        # Only the ids in use are checked, since a valid tokenizer may have a last token that the model lacks.
         if any(max(ids, default=0) >= self.vocab_size for ids in sequences):
             raise AdaptError(
                 f"{self.model.name_or_path} has embeddings for {self.vocab_size:,} tokens, and its tokenizer "
@@ -92,7 +92,7 @@ _last_loaded: dict[tuple[Path, Setting], LoadedModel] = {}
 def _on_this_rank(folder: Path, precision: str, seed: int) -> LoadedModel:
     setting = Setting(PartialState().device, precision, seed)
     if (folder, setting) not in _last_loaded:
-        _last_loaded.clear()  # First, as two models may not fit.
+        _last_loaded.clear()  # Free the last model first, since two may not fit.
         gc.collect()
         _last_loaded[folder, setting] = LoadedModel.load(folder, setting)
     return _last_loaded[folder, setting]

@@ -1,4 +1,4 @@
-"""Languages: their names, and whether a text is in the one that is taught."""
+"""Checking whether a text is in the language that is taught."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -9,8 +9,8 @@ import regex
 
 from adapt.recipe.languages import count_scripts
 
-# Judgements, which let a borrowed word or an acronym pass: the share of a text's letters that makes a script
-# one of its main ones, and the share of a sample's letters that must be in those.
+# A script is one of a text's main scripts from the first share of its letters. A sample must have the second
+# share of its letters in those scripts, which lets a borrowed word or an acronym pass.
 _MAIN_SCRIPT_SHARE = 0.1
 _IN_SCRIPT_SHARE = 0.9
 
@@ -62,18 +62,18 @@ class LanguageCheck:
         common_words = {word for word, _ in Counter(words).most_common(_COMMON_WORDS)}
         pieces = (words[start : start + _PIECE_WORDS] for start in range(0, len(words), _PIECE_WORDS))
         counts = Counter(ngram for piece in pieces for ngram in _ngrams(piece))
-        # Good (1953): unseen n-grams will come about as often as those that were seen once.
+        # Good (1953): unseen n-grams occur about as often as those that were seen once.
         repeated = sum(count for count in counts.values() if count > 1)
         return cls(main_scripts(documents), common_words, set(counts), repeated / max(1, counts.total()))
 
     def accepts(self, text: str) -> bool:
-        """Whether the text is in the language's scripts and not English. That is enough for a question."""
+        """Return whether the text is in the language's scripts and not English, as a question must be."""
         words = _words(text)
         own, english = (sum(word in known for word in words) for known in (self.common_words, _ENGLISH))
         return stays_in_script(text, self.scripts) and (own >= english or "Latn" not in self.scripts)
 
     def answers(self, question: str, reply: str) -> bool:
-        """Whether what the reply adds to the question is spelt as the language is."""
+        """Return whether the words that the reply adds to the question follow the language's spelling."""
         # Where several languages are taught, the reply must not be in another's script.
         if not self.accepts(reply) or main_scripts([reply]).isdisjoint(main_scripts([question])):
             return False
@@ -86,7 +86,7 @@ def _words(text: str) -> list[str]:
 
 
 def _ngrams(words: Iterable[str]) -> set[str]:
-    """The spaces around a word mark how the language begins and ends one."""
+    """Return the words' n-grams. Spaces around each word capture how words begin and end."""
     padded = (f" {word} " for word in words)
     return {
         word[start : start + _NGRAM_LENGTH]

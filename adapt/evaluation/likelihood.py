@@ -26,8 +26,8 @@ from transformers import Cache
 from adapt.console import log, progress
 from adapt.errors import AdaptError
 from adapt.evaluation.inference import LoadedModel
-from adapt.evaluation.summary import HEADLINE_EXAMPLES
 from adapt.evaluation.tasks import Example, LoadedTask, join_answer
+from adapt.evaluation.verdicts import HEADLINE_EXAMPLES
 from adapt.files import Json
 from adapt.model.hardware import autocast
 from adapt.model.packed import IGNORE, Batch
@@ -43,10 +43,10 @@ _CPU_BATCH_TOKENS = 1024
 _CHOICES_AT_ONCE = 8
 # Logits become fp32 this many positions at a time, which takes 134 MB over 262,144 classes.
 _SOFTMAX_POSITIONS = 128
-# In nats. Rounding in fp32 moves SmolLM2-135M's losses by 4e-6. To refuse a sound cache costs only time.
+# In nats. Rounding in fp32 moves SmolLM2-135M's losses by 4e-6. Rejecting a valid cache costs only time.
 _CACHE_TOLERANCE = 1e-4
 
-# Few documents say little of their spread, so long ones are resampled by passage. The length is a judgement.
+# A few documents cannot show how scores vary, so long ones are resampled by passages of this length.
 # Shorter passages would give more of them, but each would depend more on its neighbours.
 _PASSAGE_BYTES = 1000
 
@@ -64,7 +64,7 @@ def bits_and_bytes(
     sequences = loaded.encode(documents)
     losses = document_losses(loaded, sequences, loaded.tokenizer.start_id, window, label)
     sizes = [len(text.encode()) for text in documents]
-    # Each document rounds its passages down, so twice the number is aimed at.
+    # Each document rounds its passages down, so aim at twice as many as are needed.
     passage_bytes = max(_PASSAGE_BYTES, sum(sizes) // (2 * HEADLINE_EXAMPLES))
     pairs = []
     for ids, nats, size in zip(sequences, losses, sizes, strict=True):
@@ -147,14 +147,14 @@ def choice_losses(
 ) -> tuple[list[float], bool]:
     """Return each text's loss after the tokens that all share, and whether any was cut to fit the context.
 
-    Texts are tokenized whole, since a token may span the end of the prompt.
+    Texts are tokenized with their prompt, since a token may span the end of the prompt.
     """
     sequences = loaded.encode(texts)
     shared = _shared_length(sequences)
     endings = [ids[shared:][: loaded.context - 1] for ids in sequences]
     if by_first_token:
-        telling = 1 + max(map(_shared_length, combinations(endings, 2)))
-        endings = [ending[:telling] for ending in endings]
+        distinct_length = 1 + max(map(_shared_length, combinations(endings, 2)))
+        endings = [ending[:distinct_length] for ending in endings]
     prompt = loaded.fit_prompt(sequences[0][:shared], room=max(map(len, endings)))
     if all(len(ending) == 1 for ending in endings):
         losses = _next_token_losses(loaded, prompt)[[token for (token,) in endings]]
@@ -238,14 +238,14 @@ def _token_losses(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tenso
     batch_size, width = inputs.shape
     losses = torch.zeros_like(targets, dtype=torch.float32)
     first_scored = int((targets != IGNORE).any(dim=0).int().argmax())
-    # One pass, as a rule. A window with too many logits takes several, each from its start to a later end.
+    # A window with too many logits takes several passes, each from its start to a later end.
     step = max(1, _max_positions(loaded) // batch_size)
     for start in range(first_scored, width, step):
         end = min(start + step, width)
         logits = loaded.model(input_ids=inputs[:, :end], use_cache=False, logits_to_keep=end - start).logits
         # Sliced again, since a few families ignore `logits_to_keep`.
         losses[:, start:end] = _cross_entropy(logits[:, start - end :], targets[:, start:end])
-        del logits  # Or two passes' logits would be alive at once.
+        del logits  # Otherwise the logits of two passes would be in memory at once.
     return losses
 
 

@@ -1,4 +1,4 @@
-"""Step 5 of a run, which sets the result beside its base in `report.json`."""
+"""Step 5 of a run, which compares the result with its base and writes `report.json`."""
 
 import json
 import math
@@ -11,70 +11,60 @@ from adapt.console import log
 from adapt.corpus import Corpus, Unseen, held_out_by_language
 from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
-from adapt.evaluation.shortcomings import report_warnings
-from adapt.evaluation.tasks import LoadedTask, task_identity
+from adapt.evaluation.findings import report_warnings
+from adapt.evaluation.tasks import LoadedTask, task_identity, warn_of_blank_rows
 from adapt.evaluation.understanding import understanding_tasks
 from adapt.files import Json, read_record, value_digest
 from adapt.hub import PinnedHub
 from adapt.recipe import Recipe
 from adapt.recipe.languages import language_names
 from adapt.runs.resume import Run
-from adapt.runs.steps import step_record
+from adapt.runs.steps import step_record, step_summary
 from adapt.training.tracking import Tracker
 
 if TYPE_CHECKING:
     from adapt.data.chat_template import Conversation
-    from adapt.evaluation.assistant import Exam
+    from adapt.evaluation.assistant import AssistantTestSet
     from adapt.evaluation.evaluate import SavedModel
     from adapt.evaluation.inference import Setting
 
-_LANGUAGE_SAMPLE_BYTES = 100_000  # Enough to show a language's scripts and its commonest words.
-# Raise it when a measure changes, so that `adapt run` makes the report of an earlier release again.
+_LANGUAGE_SAMPLE_BYTES = 100_000  # Enough to show a language's scripts and its most common words.
+# Raise this when a measure changes, so that `adapt run` rebuilds stored reports.
 _MEASURES_VERSION = 2
 
 
 def evaluate(run: Run, tracker: Tracker) -> None:
     """Measure the models, or the tokenizers alone, and gather what the earlier steps found."""
-    earlier = read_record(run.folder.report, "fingerprint")
-    if earlier and earlier["fingerprint"] == _fingerprint(run):
+    recipe, folder = run.recipe, run.folder
+    tasks = _tasks(recipe, run.hub) if run.record else []
+    understanding = pair_tasks(recipe, Corpus(folder.corpus)) if run.record else []
+    fingerprint = _fingerprint(run, [*understanding, *tasks])
+    stored = read_record(folder.report, "fingerprint")
+    if stored and stored["fingerprint"] == fingerprint:
         return
     tracker.open(run)
-    recipe, folder = run.recipe, run.folder
     report: Json = {
         "format": summary.FORMAT,
-        "fingerprint": _fingerprint(run),
+        "fingerprint": fingerprint,
         "name": recipe.name,
         "language": recipe.language,
         "base": recipe.base,
     }
     steps = {"tokenizer": folder.tokenizer}
     if run.record:
-        report |= _compare_models(run)
+        report |= _compare_models(run, tasks, understanding)
         steps |= {"embeddings": folder.initial, "training": folder.model}
     else:
         texts = scored_texts(recipe, Corpus(folder.corpus))
         report["sets"] = summary.compare_tokenizers(sides_of(run, folder.tokenizer), texts)
-    report["corpus"] = step_record(folder.corpus)["summary"]["statistics"]
-    report |= {name: step_record(step)["summary"] for name, step in steps.items()}
+    report["corpus"] = step_summary(folder.corpus)["statistics"]
+    report |= {name: step_summary(step) for name, step in steps.items()}
 
-    found = report_warnings(report)
-    if run.record and not report.keys() & {"understanding", "tasks"}:
-        found.append(_not_measured(recipe))
-    unreported = [code for code in recipe.language if f"target/{code}" not in report["sets"]]
-    if unreported and len(recipe.language) > 1:
-        found.append(
-            f"No held-out text is known to be in {language_names(unreported)}, so the results are for all "
-            "the languages together. Name the `language` of each source in `data.target`."
-        )
-    if recipe.evaluation.prompts and "assistant" not in report:
-        found.append(
-            "`evaluation.prompts` were not asked, since the result is no assistant. Start from an "
-            "instruction-tuned `model.base`, or set `model.instruct` or `data.chat`."
-        )
+    found = [*report_warnings(report), *_recipe_warnings(run, report)]
     for warning in found:
         log.warning("%s", warning)
-    of_steps = [warning for step in ("corpus", *steps) for warning in report[step].get("warnings", ())]
-    report["warnings"] = of_steps + found
+    step_warnings = [warning for step in ("corpus", *steps) for warning in report[step].get("warnings", ())]
+    report["warnings"] = step_warnings + found
     folder.write_file(folder.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
 
 
@@ -82,11 +72,13 @@ def load_test_data(recipe: Recipe, hub: PinnedHub) -> dict[str, Unseen]:
     """Read and check the tasks and the prompts. Return their text, which must be kept out of training."""
     if recipe.evaluation.tasks and not recipe.trains:
         log.warning("The recipe ends at the tokenizer, so `evaluation.tasks` are not run.")
+    tasks = _tasks(recipe, hub)
+    warn_of_blank_rows(tasks)
     unseen = {
         f"`evaluation.tasks` ({task.name})": Unseen.of_task(
             [(row.cells, row.answer_text) for row in task.rows], is_translation=task.is_translation
         )
-        for task in _tasks(recipe, hub)
+        for task in tasks
     }
     if recipe.evaluation.prompts:
         unseen["`evaluation.prompts`"] = Unseen(questions=recipe.evaluation.prompts)
@@ -94,13 +86,13 @@ def load_test_data(recipe: Recipe, hub: PinnedHub) -> dict[str, Unseen]:
 
 
 def describes_result(run: Run) -> bool:
-    """Whether the report is about the current result. This reads no task files, which may be elsewhere."""
+    """Return whether the report is about the current result. Task files are not read: they may be gone."""
     report = read_record(run.folder.report, "fingerprint")
     return report is not None and report["fingerprint"].startswith(_result_fingerprint(run))
 
 
 def scored_texts(recipe: Recipe, splits: Corpus) -> dict[str, list[str]]:
-    """The report's `sets`, by name."""
+    """Return the documents of each of the report's `sets`, by name."""
     limit, languages = recipe.evaluation.held_out_limit, recipe.language
     texts = {"target": splits.held_out("target", limit)}
     if len(languages) > 1:
@@ -116,13 +108,17 @@ def pair_tasks(recipe: Recipe, splits: Corpus) -> list[LoadedTask]:
     return understanding_tasks(splits.held_out_pairs(), splits.train_pairs(), recipe.evaluation.pairs)
 
 
-def assistant_exam(recipe: Recipe, splits: Corpus, conversations: Sequence["Conversation"]) -> "Exam":
-    from adapt.evaluation.assistant import Exam
+def assistant_test_set(
+    recipe: Recipe, splits: Corpus, conversations: Sequence["Conversation"]
+) -> "AssistantTestSet":
+    from adapt.evaluation.assistant import AssistantTestSet
 
-    return Exam.of(recipe.evaluation, conversations, splits.held_out("target", _LANGUAGE_SAMPLE_BYTES))
+    return AssistantTestSet.of(
+        recipe.evaluation, conversations, splits.held_out("target", _LANGUAGE_SAMPLE_BYTES)
+    )
 
 
-def _compare_models(run: Run) -> Json:
+def _compare_models(run: Run, tasks: Sequence[LoadedTask], understanding: Sequence[LoadedTask]) -> Json:
     from adapt.evaluation.evaluate import SavedModel, compare_models
     from adapt.evaluation.inference import Setting, scoring_length
     from adapt.model.accelerator import start_accelerator
@@ -144,8 +140,8 @@ def _compare_models(run: Run) -> Json:
         models,
         setting,
         texts=scored_texts(recipe, splits),
-        tasks=_tasks(recipe, run.hub),
-        understanding=pair_tasks(recipe, splits),
+        tasks=tasks,
+        understanding=understanding,
         samples=recipe.evaluation.samples,
     )
     if "understanding" in comparison:
@@ -154,7 +150,7 @@ def _compare_models(run: Run) -> Json:
 
 
 def _compare_assistants(run: Run, models: dict[str, "SavedModel"], setting: "Setting") -> Json:
-    """Set a result that chats beside the instruction-tuned model that it came from, if there is one."""
+    """Compare a result that is an assistant with the instruction-tuned model that it came from, if any."""
     from adapt.data.chat import held_out_conversations
     from adapt.data.chat_template import is_assistant
     from adapt.evaluation.assistant import compare_assistants
@@ -167,8 +163,10 @@ def _compare_assistants(run: Run, models: dict[str, "SavedModel"], setting: "Set
         folder = run.hub.fetch_model(recipe.instruct, weights=True)
         source = replace(result, folder=folder, cache=_model_cache(run, recipe.instruct))
     sides = {"source": source} if source and is_assistant(source.folder) else {}
-    exam = assistant_exam(recipe, Corpus(run.folder.corpus), held_out_conversations(run.folder.conversations))
-    return {"assistant": compare_assistants(sides | {"result": result}, setting, exam)}
+    test_set = assistant_test_set(
+        recipe, Corpus(run.folder.corpus), held_out_conversations(run.folder.conversations)
+    )
+    return {"assistant": compare_assistants(sides | {"result": result}, setting, test_set)}
 
 
 def _model_cache(run: Run, name: str) -> Path:
@@ -176,13 +174,32 @@ def _model_cache(run: Run, name: str) -> Path:
     return _cache(run.recipe) / value_digest(*identity)
 
 
+def _recipe_warnings(run: Run, report: Json) -> list[str]:
+    """Return what could not be measured, and which recipe keys would measure it."""
+    recipe, found = run.recipe, []
+    if run.record and not report.keys() & {"understanding", "tasks"}:
+        found.append(_not_measured(recipe))
+    unreported = [code for code in recipe.language if f"target/{code}" not in report["sets"]]
+    if unreported and len(recipe.language) > 1:
+        found.append(
+            f"No held-out text is known to be in {language_names(unreported)}, so the results are for all "
+            "the languages together. Name the `language` of each source in `data.target`."
+        )
+    if recipe.evaluation.prompts and "assistant" not in report:
+        found.append(
+            "`evaluation.prompts` were not asked, since the result is not an assistant. Start from an "
+            "instruction-tuned `model.base`, or set `model.instruct` or `data.chat`."
+        )
+    return found
+
+
 def _not_measured(recipe: Recipe) -> str:
     if not recipe.data.parallel:
         remedy = "Sentence pairs in `data.parallel` would measure it"
     elif recipe.evaluation.pairs == 0:
-        remedy = "The held-out pairs would measure it but for `evaluation.pairs: 0`"
+        remedy = "Removing `evaluation.pairs: 0` would measure it"
     else:
-        remedy = "More pairs of whole sentences in `data.parallel` would measure it"
+        remedy = "More pairs of complete sentences in `data.parallel` would measure it"
     return (
         "Understanding was not measured, and a model can predict text well without it. "
         f"{remedy}, and so would `sib200` in `evaluation.tasks`."
@@ -201,10 +218,9 @@ def _cache(recipe: Recipe) -> Path:
     return recipe.folder / ".evaluation"
 
 
-def _fingerprint(run: Run) -> str:
-    """Tasks count by their examples, so that a changed file redoes the report and a moved one does not."""
+def _fingerprint(run: Run, tasks: Sequence[LoadedTask]) -> str:
+    """Identify tasks by their examples, so that changing a file rebuilds the report but moving it does not."""
     recipe = run.recipe
-    tasks = [*pair_tasks(recipe, Corpus(run.folder.corpus)), *_tasks(recipe, run.hub)] if run.record else []
     settings = recipe.evaluation.chosen(exclude={"tasks"})
     if len(recipe.language) > 1:
         settings["languages"] = [source.language for source in recipe.data.sources("target")]

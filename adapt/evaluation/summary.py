@@ -1,35 +1,27 @@
-"""What people read of `report.json`: its tables, its verdicts, and its metrics for a dashboard.
-
-A *side* is one model of a comparison: `base` or `result` in a run's report, or an assistant's `source`.
-"""
+"""The tables of a run's report and of `adapt evaluate`, and their metrics for a dashboard."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from adapt import tokenizer
 from adapt.console import print_table
+from adapt.evaluation.verdicts import (
+    HEADLINE_EXAMPLES,
+    assistant_scores,
+    entries,
+    first_side,
+    main_tasks,
+    qualify_gains,
+)
 from adapt.files import Json
 from adapt.recipe.languages import language_name, language_names
 
 FORMAT = 1
 """The version of report.json's layout."""
 
-# The verdicts on a change.
-BETTER = "better"
-WORSE = "worse"
-NOISE = "within noise"
-TOO_FEW = "too few to tell"
-
-HEADLINE_EXAMPLES = 30
-"""No headline is made from fewer examples. A share of 30 is still uncertain by up to 17 points."""
-# A judgement. A small loss on replay text is the usual price of a new language, and is no news.
-TOLERATED_FORGETTING = 0.05
-
 # Each metric's heading and number format.
-_TEXT_METRICS = {"tokens_per_word": ("tokens per word", ".2f"), "bits_per_byte": ("bits per byte", ".3f")}
 _TASK_METRICS = {
     "accuracy": ("accuracy", ".1%"),
     "chrf": ("chrF", ".1f"),
@@ -63,9 +55,6 @@ _ASSISTANT_METRICS = {
 _PRINTED_SAMPLES = 3  # Few enough to leave the tables on the screen.
 _SHOWN_REPLIES = 8
 
-# Samples are few, so only a fault in most of them is worth a warning.
-USABLE_SHARE = 0.5
-
 
 class Table(NamedTuple):
     title: str
@@ -85,212 +74,87 @@ def compare_tokenizers(sides: Mapping[str, Path], texts: Mapping[str, Sequence[s
 # Tables
 
 
-def print_report(report: Json) -> None:
-    """Print the tables and samples of a run's report."""
-    _print(report_tables(report), report)
-
-
-def print_comparison(comparison: Json) -> None:
-    _print(comparison_tables(comparison), comparison)
-
-
-def comparison_tables(comparison: Json) -> list[Table]:
-    """Those of any number of models, with a row for each."""
-    comparison = as_told(comparison)
-    leading = [*_assistant_tables_by_model(comparison), *_task_tables(comparison)]
-    texts = [_text_table_by_model(comparison["sets"])] if comparison["sets"] else []
-    return [*leading, *texts, *_generation_tables(comparison)]
+def print_comparison(report: Json) -> None:
+    """Print the tables, then a few of the samples and replies."""
+    for title, header, rows in report_tables(report):
+        print(f"\n{title}")
+        print_table(header, rows)
+    for sample in shown_samples(report)[:_PRINTED_SAMPLES]:
+        print(f"\n{_one_line(sample['prompt'])} …")
+        for side, text in sample["continuations"].items():
+            print(f"  {side}: …{_one_line(text)}")
+    for entry in shown_replies(report)[:_PRINTED_SAMPLES]:
+        print(f"\n{_one_line(entry['prompt'])}")
+        for side, text in entry["replies"].items():
+            print(f"  {side}: {_one_line(text)}")
 
 
 def report_tables(report: Json) -> list[Table]:
-    """What a model gets right comes first, since it can predict text well and understand none of it."""
-    report = as_told(report)
-    leading = [*_assistant_tables(report), *_task_tables(report)]
-    return [*leading, _text_table(report["sets"]), *_generation_tables(report)]
+    """Return the tables, with a row for each measure and model.
 
-
-def as_told(report: Json) -> Json:
-    """Return the report as people are told it: a useless or unfair gain is not called `better`."""
-    told = deepcopy(report)
-    sections = [told.get(name, {}) for name in ("sets", "understanding", "tasks")]
-    for section in (*sections, told.get("assistant", {}).get("scores", {})):
-        for name, side, metrics in _entries(section):
-            key = "change" if "change" in metrics else "bits_per_byte_change"
-            if key in metrics and metrics[key]["verdict"] == BETTER:
-                metrics[key] = metrics[key] | {"verdict": _name_gain(report, section[name], side)}
-    return told
-
-
-def _name_gain(report: Json, sides: Json, side: str) -> str:
-    if cannot_answer(report, side):
-        return "a gain, but it cannot answer"
-    if not sides[side].get("above_chance", True):
-        return "a gain, but not above chance"
-    return "a gain, but prompts were cut" if is_unfair_gain(sides, side) else BETTER
-
-
-def is_unfair_gain(sides: Json, side: str = "result") -> bool:
-    """A base that spells a script byte by byte may lose the start of prompts that the result reads whole."""
-    first = next(iter(sides.values()))
-    return first.get("truncated", 0) > sides[side].get("truncated", 0)
-
-
-def verdict_of(metrics: Json) -> str:
-    """Return the verdict on a score's change, which is empty for the first side."""
-    return metrics.get("change", {}).get("verdict", "")
-
-
-def chance_level(metrics: Json) -> float:
-    """Return the score to beat: that of guessing, or of always giving the commonest answer."""
-    return max(metrics["chance"], metrics["majority"] or 0)
-
-
-def ignores_passage(metrics: Json) -> bool:
-    return "passage_gain" in metrics and metrics["passage_gain"]["verdict"] != BETTER
-
-
-def text_examples(metrics: Json) -> int:
-    """Return how many documents or passages stand behind bits per byte. Older reports count documents."""
-    return metrics.get("bits_per_byte_examples") or metrics["texts"]
-
-
-def main_tasks(report: Json) -> Json:
-    """Return the tasks without the further entries that some have, such as `sib200/raw`."""
-    tasks = report.get("tasks", {})
-    further = {f"{name}/{suffix}" for name in tasks for suffix in ("raw", "exact", "no_passage")}
-    return {name: sides for name, sides in tasks.items() if name not in further}
-
-
-def leading_scores(report: Json) -> Json:
-    """Return the scores that may head a page, by title.
-
-    Choosing a translation is among them only if a model has shown that it can also write one.
+    Tasks come before bits per byte, since a model can predict text well and understand none of it.
     """
-    understanding = report.get("understanding", {})
-    written, chosen = {}, {}
-    for direction in ("pivot", "target") if understanding else ():
-        writing, choosing = f"write_{direction}", f"choose_{direction}"
-        written[understanding_title(report, writing)] = sides = understanding[writing]
-        compared = list(sides.values())[1:] or sides.values()
-        if all(each["above_chance"] and each["examples"] >= HEADLINE_EXAMPLES for each in compared):
-            chosen[understanding_title(report, choosing)] = understanding[choosing]
-    tasks = {f"the task {name}": sides for name, sides in main_tasks(report).items()}
-    return {
-        f"{_LEADING_TITLES[next(iter(sides.values()))['metric']]} at {topic}": sides
-        for topic, sides in (written | tasks | chosen).items()
-    }
+    report = qualify_gains(report)
+    tables = []
+    if scores := assistant_scores(report):
+        tables.append(_assistant_table(scores))
+    if scores := report.get("understanding"):
+        by_title = {understanding_title(report, name): scores[name] for name in _UNDERSTANDING_TITLES}
+        tables.append(_task_table("Understanding, on held-out sentence pairs", by_title))
+    if report.get("tasks"):
+        tables.append(_task_table("Tasks", report["tasks"]))
+    if report["sets"]:
+        tables.append(_text_table(report["sets"]))
+    if report.get("generation"):
+        tables.append(_generation_table(report["generation"]))
+    return [_without_empty_columns(table) for table in tables]
 
 
-def cannot_answer(report: Json, side: str = "result") -> bool:
-    usable = report.get("assistant", {}).get("scores", {}).get("usable", {})
-    return side in usable and usable[side]["score"] < USABLE_SHARE
-
-
-def shown_replies(report: Json) -> list[Json]:
-    """The replies to all of the user's own prompts or, without any, to the first few questions."""
-    replies = report.get("assistant", {}).get("replies", [])
-    return [entry for entry in replies if entry["own"]] or replies[:_SHOWN_REPLIES]
-
-
-def understanding_title(report: Json, name: str) -> str:
-    names = {"pivot": language_name(report["pivot"]), "target": language_names(report["language"])}
-    return _UNDERSTANDING_TITLES[name].format(**names)
+def _without_empty_columns(table: Table) -> Table:
+    """A single model has no change, and a tokenizer alone has no bits per byte."""
+    filled = [index for index in range(len(table.header)) if any(row[index] for row in table.rows)]
+    rows = [[row[index] for index in filled] for row in table.rows]
+    return Table(table.title, [table.header[index] for index in filled], rows)
 
 
 def _text_table(sets: Json) -> Table:
-    """Give each text a row, with the result beside its base."""
-    first = next(iter(sets.values()))
-    # A run may have no base, and one that ends at the tokenizer has no bits per byte.
-    columns = [(metric, side) for metric in _TEXT_METRICS for side in first if metric in first[side]]
-    has_change = "bits_per_byte_change" in first["result"]
-    header = ["text", *(f"{_TEXT_METRICS[metric][0]}, {side}" for metric, side in columns)]
-    if has_change:
-        header += _CHANGE_HEADER
-    rows = []
-    for name, sides in sets.items():
-        cells = [_cell(sides[side][metric], _TEXT_METRICS[metric][1]) for metric, side in columns]
-        if has_change:
-            cells += text_change(sides, "result")
-        rows.append([set_title(name), *cells])
-    return Table("Text that was not trained on; lower is better", header, rows)
-
-
-def _text_table_by_model(sets: Json) -> Table:
     header = ["text", "model", "tokens per word", "bits per byte (95% interval)", *_CHANGE_HEADER]
-    rows = [
-        [
-            set_title(name),
-            side,
-            _cell(metrics["tokens_per_word"], ".2f"),
-            _with_interval(metrics["bits_per_byte"], metrics["bits_per_byte_interval"], ".3f"),
-            *text_change(sets[name], side),
-        ]
-        for name, side, metrics in _entries(sets)
-    ]
+    rows = []
+    for name, side, metrics in entries(sets):
+        cells = ["", "", ""]
+        if "bits_per_byte" in metrics:
+            bits = _with_interval(metrics["bits_per_byte"], metrics.get("bits_per_byte_interval"), ".3f")
+            cells = [bits, *text_change(sets[name], side)]
+        rows.append([set_title(name), side, _cell(metrics["tokens_per_word"], ".2f"), *cells])
     return Table("Text; lower is better", header, rows)
 
 
-def _assistant_tables(report: Json) -> Iterator[Table]:
-    if not (scores := report.get("assistant", {}).get("scores")):
-        return
-    header = ["measure", "examples", *(f"{side} (95% interval)" for side in scores["instructions"])]
-    has_source = "source" in scores["instructions"]
+def _assistant_table(scores: Json) -> Table:
+    header = ["measure", "model", "examples", "score (95% interval)", *_CHANGE_HEADER]
     rows = []
-    for name, sides in scores.items():
-        cells = [_assistant_score(name, metrics) for metrics in sides.values()]
-        if has_source:
-            cells += _assistant_change(name, sides, "result")
-        rows.append([_ASSISTANT_METRICS[name], f"{sides['result']['examples']:,}", *cells])
-    if has_source:
-        yield Table("Assistant, beside its instruction-tuned source", header + _CHANGE_HEADER, rows)
-    else:
-        yield Table("Assistant", header, rows)
-
-
-def _assistant_tables_by_model(comparison: Json) -> Iterator[Table]:
-    if not (scores := comparison.get("assistant", {}).get("scores")):
-        return
-    rows = [
-        [
-            _ASSISTANT_METRICS[name],
-            side,
-            f"{metrics['examples']:,}",
-            _assistant_score(name, metrics),
-            *_assistant_change(name, scores[name], side),
-        ]
-        for name, side, metrics in _entries(scores)
-    ]
-    yield Table("Assistants", ["measure", "model", "examples", "score (95% interval)", *_CHANGE_HEADER], rows)
-
-
-def _assistant_score(name: str, metrics: Json) -> str:
-    return _with_interval(metrics["score"], metrics["interval"], ".3f" if name == _ANSWER_BITS else ".0%")
-
-
-def _assistant_change(name: str, sides: Json, side: str) -> list[str]:
-    first = next(iter(sides.values()))
-    scale, unit = (100 / first["score"], "%") if name == _ANSWER_BITS else (100, " points")
-    return change_cells(sides[side].get("change"), scale, unit)
-
-
-def _task_tables(report: Json) -> Iterator[Table]:
-    if scores := report.get("understanding"):
-        by_title = {understanding_title(report, name): scores[name] for name in _UNDERSTANDING_TITLES}
-        yield _task_table("Understanding, on held-out sentence pairs", by_title)
-    if report.get("tasks"):
-        yield _task_table("Tasks", report["tasks"])
+    for name, side, metrics in entries(scores):
+        style, scale, unit = ".0%", 100.0, " points"
+        if name == _ANSWER_BITS:
+            style, scale, unit = ".3f", 100 / first_side(scores[name])["score"], "%"
+        score = _with_interval(metrics["score"], metrics["interval"], style)
+        change = change_cells(metrics.get("change"), scale, unit)
+        rows.append([_ASSISTANT_METRICS[name], side, f"{metrics['examples']:,}", score, *change])
+    has_source = "source" in scores.get("instructions", {})
+    return Table(
+        "Assistant, beside its instruction-tuned source" if has_source else "Assistant", header, rows
+    )
 
 
 def _task_table(title: str, tasks: Json) -> Table:
     header = ["task", "model", "examples", "chance", "score (95% interval)", "above chance", *_CHANGE_HEADER]
     rows = []
-    for name, side, metrics in _entries(tasks):
+    for name, side, metrics in entries(tasks):
         heading, style = _TASK_METRICS[metrics["metric"]]
         if f"{name}/raw" in tasks:
             heading = f"centred {heading}"
         chance = format(metrics["chance"], style)
-        if (metrics["majority"] or 0) > metrics["chance"] + 0.001:  # By enough to show in the cell.
-            chance += f", commonest answer {metrics['majority']:{style}}"
+        if (metrics["majority"] or 0) > metrics["chance"] + 0.001:  # A smaller gap would not show.
+            chance += f", most common answer {metrics['majority']:{style}}"
         rows.append(
             [
                 f"{name} ({heading})",
@@ -305,16 +169,8 @@ def _task_table(title: str, tasks: Json) -> Table:
     return Table(f"{title}; higher is better", header, rows)
 
 
-def characters_per_token(generation: Json) -> float | None:
-    """The part of a model's speed that no clock disturbs. A token takes a result as long as its base."""
-    speed = generation["characters_per_second"]
-    return speed and speed / generation["tokens_per_second"]
-
-
-def _generation_tables(report: Json) -> Iterator[Table]:
-    if not (sides := report.get("generation")):
-        return
-    first = next(iter(sides.values()))
+def _generation_table(sides: Json) -> Table:
+    first = first_side(sides)
     title = f"Generation, {first['continuations']} samples on {first['device']} in {first['precision']}"
     header = ["model", "characters per token", *(heading for heading, _ in _GENERATION_METRICS.values())]
     rows = [
@@ -325,25 +181,62 @@ def _generation_tables(report: Json) -> Iterator[Table]:
         ]
         for side, metrics in sides.items()
     ]
-    yield Table(title, header, rows)
+    return Table(title, header, rows)
 
 
-def _print(tables: Sequence[Table], report: Json) -> None:
-    """Print the tables without their empty columns, then a few of the samples and replies."""
-    for title, header, rows in tables:
-        print(f"\n{title}")
-        filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
-        print_table([header[index] for index in filled], ([row[index] for index in filled] for row in rows))
+# What the pages and the terminal show besides the tables
+
+
+def leading_scores(report: Json) -> Json:
+    """Return the scores that may be a page's headlines, by title.
+
+    Choosing a translation is among them only if a model has shown that it can also write one.
+    """
+    understanding = report.get("understanding", {})
+    written, chosen = {}, {}
+    for direction in ("pivot", "target") if understanding else ():
+        writing, choosing = f"write_{direction}", f"choose_{direction}"
+        written[understanding_title(report, writing)] = sides = understanding[writing]
+        compared = list(sides.values())[1:] or sides.values()
+        if all(each["above_chance"] and each["examples"] >= HEADLINE_EXAMPLES for each in compared):
+            chosen[understanding_title(report, choosing)] = understanding[choosing]
+    tasks = {f"the task {name}": sides for name, sides in main_tasks(report).items()}
+    return {
+        f"{_LEADING_TITLES[first_side(sides)['metric']]} at {topic}": sides
+        for topic, sides in (written | tasks | chosen).items()
+    }
+
+
+def characters_per_token(generation: Json) -> float | None:
+    """Return the part of a model's speed that does not depend on the machine or its load."""
+    speed = generation["characters_per_second"]
+    return speed and speed / generation["tokens_per_second"]
+
+
+def shown_replies(report: Json) -> list[Json]:
+    """Return the replies to the user's own prompts or, if there are none, to the first few questions.
+
+    Each entry has a `prompt`, and `replies` with a text for each side. A reply that did not stop ends in "…".
+    """
+    asked = report.get("assistant", {}).get("replies", [])
+    shown = []
+    for entry in [entry for entry in asked if entry["own"]] or asked[:_SHOWN_REPLIES]:
+        replies = {
+            side: reply["text"] if reply["stopped"] else f"{reply['text']} …"
+            for side, reply in entry["replies"].items()
+        }
+        shown.append({"prompt": entry["prompt"], "replies": replies})
+    return shown
+
+
+def shown_samples(report: Json) -> list[Json]:
+    """Return each sample's `prompt`, and `continuations` with a text for each side."""
     generation = report.get("generation", {})
-    samples = [metrics["samples"][:_PRINTED_SAMPLES] for metrics in generation.values()]
-    for same_prompt in zip(*samples, strict=True):
-        print(f"\n{_one_line(same_prompt[0]['prompt'])} …")
-        for side, sample in zip(generation, same_prompt, strict=True):
-            print(f"  {side}: …{_one_line(sample['continuation'])}")
-    for entry in shown_replies(report)[:_PRINTED_SAMPLES]:
-        print(f"\n{_one_line(entry['prompt'])}")
-        for side, reply in entry["replies"].items():
-            print(f"  {side}: {_one_line(reply['text'])}{'' if reply['stopped'] else ' …'}")
+    shown = []
+    for samples in zip(*(metrics["samples"] for metrics in generation.values()), strict=True):
+        texts = {side: sample["continuation"] for side, sample in zip(generation, samples, strict=True)}
+        shown.append({"prompt": samples[0]["prompt"], "continuations": texts})
+    return shown
 
 
 # Metrics for a dashboard
@@ -358,7 +251,7 @@ def flat_metrics(report: Json) -> dict[str, float]:
         if interval:
             flat[f"{name}_low"], flat[f"{name}_high"] = interval
 
-    for name, side, metrics in _entries(report["sets"]):
+    for name, side, metrics in entries(report["sets"]):
         flat[f"tokens_per_word/{name}/{side}"] = metrics["tokens_per_word"]
         if "bits_per_byte" in metrics:
             add(
@@ -369,12 +262,12 @@ def flat_metrics(report: Json) -> dict[str, float]:
         if change := metrics.get("bits_per_byte_change"):
             add(f"bits_per_byte/{name}/change", change["difference"], change["interval"])
     for section in ("understanding", "tasks"):
-        for name, side, metrics in _entries(report.get(section, {})):
+        for name, side, metrics in entries(report.get(section, {})):
             flat[f"{section}/{name}/chance"] = metrics["chance"]
             add(f"{section}/{name}/{side}", metrics["score"], metrics["interval"])
             if change := metrics.get("change"):
                 add(f"{section}/{name}/change", change["difference"], change["interval"])
-    for name, side, metrics in _entries(report.get("assistant", {}).get("scores", {})):
+    for name, side, metrics in entries(assistant_scores(report)):
         add(f"assistant/{name}/{side}", metrics["score"], metrics["interval"])
     for side, metrics in report.get("generation", {}).items():
         for metric in _GENERATION_METRICS:
@@ -382,13 +275,14 @@ def flat_metrics(report: Json) -> dict[str, float]:
     return {name: value for name, value in flat.items() if value is not None}
 
 
-# Cells
+# Cells and titles
 
 
 def text_change(sides: Json, side: str) -> list[str]:
     """Return two cells: the change in bits per byte, as a share of the first side's, and its verdict."""
-    first = next(iter(sides.values()))
-    return change_cells(sides[side].get("bits_per_byte_change"), 100 / first["bits_per_byte"], "%")
+    return change_cells(
+        sides[side].get("bits_per_byte_change"), 100 / first_side(sides)["bits_per_byte"], "%"
+    )
 
 
 def task_change(metrics: Json) -> list[str]:
@@ -424,14 +318,18 @@ def set_title(name: str) -> str:
     return _SET_TITLES.get(name) or name.removeprefix("eval/")
 
 
-def _entries(section: Json) -> Iterator[tuple[str, str, Json]]:
-    for name, sides in section.items():
-        for side, metrics in sides.items():
-            yield name, side, metrics
+def text_title(name: str) -> str:
+    """Return a set's name as it stands in a sentence."""
+    return f"the set {set_title(name)}" if name.startswith("eval/") else f"{set_title(name)} text"
+
+
+def understanding_title(report: Json, name: str) -> str:
+    names = {"pivot": language_name(report["pivot"]), "target": language_names(report["language"])}
+    return _UNDERSTANDING_TITLES[name].format(**names)
 
 
 def _one_line(text: str) -> str:
-    """Blank out control characters, which a model may write and a terminal would obey."""
+    """Replace with spaces the control characters, which a model may write and a terminal would obey."""
     return "".join(
         " " if character < " " or "\x7f" <= character < "\xa0" else character for character in text
     )

@@ -36,7 +36,7 @@ def chat(
     temperature: float,
     seed: int,
 ) -> None:
-    """Answer each question in the light of those before it. `show` gets the answers as they are written."""
+    """Answer each question in one conversation. `show` gets the answers as they are written."""
     template, writer = _template(folder), _Writer.load(folder, tokens, temperature, seed)
     opening = [{"role": "system", "content": system}] if system else []
     longest = writer.loaded.context - min(tokens, writer.loaded.context // 2)
@@ -63,7 +63,7 @@ def _prompt(template: ChatTemplate, turns: Conversation) -> list[int]:
     try:
         return template.prompt(turns)
     except Rejected as error:
-        raise AdaptError(f"There is no answer, as {error}.") from error
+        raise AdaptError(f"The model cannot answer, because {error}.") from error
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,9 @@ class _Writer:
     def write(self, ids: list[int], show: Show = lambda _: None) -> str:
         context = self.loaded.context
         if len(ids) >= context:
-            raise AdaptError(f"The prompt has {len(ids)} tokens, and the model reads {context}. Shorten it.")
+            raise AdaptError(
+                f"The prompt has {len(ids)} tokens, but the model's context is {context}. Shorten it."
+            )
         shown = ""
 
         def show_rest(text: str) -> None:

@@ -41,7 +41,7 @@ def task_baselines(task: LoadedTask) -> Json:
 
 
 def unrelated_chrf(translations: Sequence[str], references: Sequence[str]) -> float:
-    """What a model's translations score as those of other examples: long, fluent text scores on any."""
+    """Return the chrF against other examples' references, on which any long, fluent text scores."""
     shifts = range(1, min(len(references), 1 + _UNRELATED_SHIFTS))
     others = [text for shift in shifts for text in (*references[shift:], *references[:shift])]
     return CHRF().corpus_score([*translations] * len(shifts), [others]).score if others else 0.0
@@ -55,14 +55,14 @@ def answer_score(task: LoadedTask, answers: Sequence[str], metric: str) -> Score
 
 
 def answer_baselines(task: LoadedTask, answers: Sequence[str], metric: str) -> Json:
-    """Chance is what the answers score on other questions, as "yes" or "of the" may on many."""
+    """Return the baselines. Chance is what the answers score on other questions, as "yes" may."""
     shifts = range(1, min(len(answers), 1 + _UNRELATED_SHIFTS))
     unrelated = [answer_score(task, [*answers[shift:], *answers[:shift]], metric).value for shift in shifts]
-    ((commonest, _),) = Counter(task.answers).most_common(1)
+    ((most_common, _),) = Counter(task.answers).most_common(1)
     return {
         "metric": metric,
         "chance": float(np.mean(unrelated or [0])),
-        "majority": answer_score(task, [commonest] * len(answers), metric).value,
+        "majority": answer_score(task, [most_common] * len(answers), metric).value,
     }
 
 

@@ -19,8 +19,8 @@ from adapt.evaluation.cache import cached
 from adapt.files import Json
 from adapt.recipe import Source, Task
 
-_LISTED_ANSWERS = 12  # In a message. More would bury its remedy.
-# A judgement. Published sets of questions have a blank row or two, as XorQA-IN does. More suggest a mistake.
+_LISTED_ANSWERS = 12  # The most answers that an error message lists.
+# Published sets of questions have a blank row or two, as XorQA-IN does. More than this suggests a mistake.
 _MAX_BLANK_SHARE = 0.05
 _PASSAGE_COLUMNS = ("context", "passage", "paragraph")
 _SINGLE_BRACES = regex.compile(r"\{\w+\}")
@@ -57,11 +57,13 @@ class LoadedTask:
     examples: tuple[Example, ...]
     rows: tuple[Example, ...] = field(default=(), compare=False, kw_only=True)
     """Every row, scored or not. All are kept out of training."""
+    blank_rows: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
+    """The file and line of each row that was left out because it has no question or no answer."""
     group: int = 0
     """If set, this many examples in a row share their choices, and each choice is *centred* over them: its
-    mean loss is taken off, and with it the model's liking for that choice whatever the prompt."""
+    mean loss is subtracted, which removes the model's bias towards that choice."""
     by_first_token: bool = False
-    """A choice is scored only as far as it takes to tell all of them apart: as a rule, by its first token."""
+    """Score only as many tokens as it takes to tell all choices apart, which is usually one."""
     has_short_answers: bool = False
     without_passage: "LoadedTask | None" = None
     """The control: the same questions with no passage, which shows what a model gets without reading."""
@@ -82,13 +84,15 @@ class LoadedTask:
 def load_task(task: Task, seed: int, cache: Path | None = None) -> LoadedTask:
     """Check every row, then draw the shots and the examples. Rows from the Hub are kept in `cache`."""
     try:
-        examples = _read_examples(task, cache)
+        examples, blank_rows = _read_examples(task, cache)
         if len(examples) <= task.shots:
-            raise AdaptError(f"Its {len(examples)} rows leave none to score. Add rows, or lower `shots`.")
+            raise AdaptError(
+                f"Its {len(examples)} rows leave none to score after the shots. Add rows, or lower `shots`."
+            )
     except AdaptError as error:
         raise AdaptError(f"The task {task.name}: {error}") from error
     random.Random(seed).shuffle(examples)
-    loaded = _with_shots(task, task.name, examples)
+    loaded = replace(_with_shots(task, task.name, examples), blank_rows=blank_rows)
     if examples[0].prompt_without_passage is None:
         return loaded
     questions = [replace(example, prompt=example.prompt_without_passage or "") for example in examples]
@@ -106,21 +110,28 @@ def _with_shots(task: Task, name: str, examples: Sequence[Example]) -> LoadedTas
 
 
 def task_identity(task: LoadedTask) -> Json:
-    """Return what stands for the task in the report's fingerprint and in the keys of cached scores.
+    """Return everything that affects the task's scores, for the report's fingerprint and for cache keys."""
+    return {
+        "name": task.name,
+        "few_shot": task.few_shot,
+        "examples": [[each.prompt, each.choices, each.answer, each.other_answers] for each in task.examples],
+        "scoring": [task.group, task.by_first_token, task.has_short_answers],
+        "without_passage": task_identity(task.without_passage) if task.without_passage else None,
+    }
 
-    Run folders hold digests of these keys, so the keys stay as they are whatever the fields are called.
-    """
-    examples = [
-        {"prompt": example.prompt, "choices": example.choices, "solution": example.answer}
-        for example in task.examples
-    ]
-    scoring = {"group": task.group, "first_token": task.by_first_token} if task.group else {}
-    identity: Json = {"name": task.name, "preamble": task.few_shot, "examples": examples, **scoring}
-    if task.has_short_answers:
-        identity["other_answers"] = [example.other_answers for example in task.examples]
-    if task.without_passage:
-        identity["without_passage"] = task_identity(task.without_passage)
-    return identity
+
+def warn_of_blank_rows(tasks: Sequence[LoadedTask]) -> None:
+    """Warn once per command. Loading a task does not warn, since a run loads its tasks more than once."""
+    for task in tasks:
+        if task.blank_rows:
+            log.warning(
+                "The task %s leaves out %d of %d rows, which lack a question, passage or answer. "
+                "The first is %s.",
+                task.name,
+                len(task.blank_rows),
+                len(task.blank_rows) + len(task.rows),
+                task.blank_rows[0],
+            )
 
 
 def join_answer(prompt: str, answer: str) -> str:
@@ -131,7 +142,8 @@ def join_answer(prompt: str, answer: str) -> str:
 # From rows to examples
 
 
-def _read_examples(task: Task, cache: Path | None) -> list[Example]:
+def _read_examples(task: Task, cache: Path | None) -> tuple[list[Example], tuple[str, ...]]:
+    """Return an example for each row, and the places of the blank rows that were left out."""
     assert task.prompt, "`load_benchmark` gives a benchmark its prompt"
     prompt = _Template.parse("prompt", task.prompt)
     choice_templates = _choice_templates(task)
@@ -146,11 +158,14 @@ def _read_examples(task: Task, cache: Path | None) -> list[Example]:
         rows = _read_parallel(task.data, task.references)
     else:
         rows = _read_table(task.data, sorted({*columns, answer_column}), cache)
+    blank: list[_Row] = []
     if task.type == "question_answering":
-        rows = _without_blank_rows(task, rows, prompt, answer_column)
-    examples = _make_examples(task, rows, prompt, choice_templates)
-    cells = (tuple(_texts([row.cells.get(column, "") for column in sorted(prompt.columns)])) for row in rows)
-    return [replace(example, cells=own) for example, own in zip(examples, cells, strict=True)]
+        rows, blank = _split_blank_rows(rows, prompt, answer_column)
+    examples = []
+    for row, example in zip(rows, _make_examples(task, rows, prompt, choice_templates), strict=True):
+        cells = _texts([row.cells.get(column, "") for column in sorted(prompt.columns)])
+        examples.append(replace(example, cells=tuple(cells)))
+    return examples, tuple(row.place for row in blank)
 
 
 def _texts(cell: Any) -> list[str]:
@@ -172,7 +187,7 @@ def _make_examples(
     labels = _labels(rows, answer_column) if task.choices is None else {}
     examples = []
     for row in rows:
-        # Each choice stands under the answer that means it.
+        # Each choice is keyed by the answer that selects it.
         if task.choices is None:
             choices = labels
         elif isinstance(task.choices, str):
@@ -196,26 +211,21 @@ def _passage_column(task: Task, prompt: "_Template") -> str | None:
     return task.passage or next(usual, None)
 
 
-def _without_blank_rows(
-    task: Task, rows: list["_Row"], prompt: "_Template", answer_column: str
-) -> list["_Row"]:
-    """Leave out a few rows that ask nothing or have no answer. If there are many, all stay to be refused."""
-    whole: list[_Row] = []
+def _split_blank_rows(
+    rows: list["_Row"], prompt: "_Template", answer_column: str
+) -> tuple[list["_Row"], list["_Row"]]:
+    """Return the rows to use and the blank ones. If many are blank, all are kept, to be refused later."""
+    complete: list[_Row] = []
     blank: list[_Row] = []
     for row in rows:
         has_question = all(row.cells.get(column) != "" for column in prompt.always_printed)
-        has_answer = any(_answer_texts(row.cells[answer_column]))
-        (whole if has_question and has_answer else blank).append(row)
-    if not blank or len(blank) > _MAX_BLANK_SHARE * len(rows):
-        return rows
-    log.warning(
-        "The task %s leaves out %d of %d rows, which lack a question, passage or answer. The first is %s.",
-        task.name,
-        len(blank),
-        len(rows),
-        blank[0].place,
-    )
-    return whole
+        if has_question and any(_answer_texts(row.cells[answer_column])):
+            complete.append(row)
+        else:
+            blank.append(row)
+    if len(blank) > _MAX_BLANK_SHARE * len(rows):
+        return rows, []
+    return complete, blank
 
 
 def _question(row: "_Row", prompt: "_Template", answer_column: str, passage: str | None) -> Example:
@@ -245,7 +255,7 @@ def _keyed_by_answer(task: Task, choices: Sequence[str]) -> dict[str, str]:
 
 
 def _labels(rows: Sequence["_Row"], column: str) -> dict[str, str]:
-    """Return the classes that a column holds, each in its commonest spelling."""
+    """Return the classes that a column holds, each in its most common spelling."""
     labels: dict[str, str] = {}
     for spelling, _ in Counter(row.text(column) for row in rows).most_common():
         labels.setdefault(spelling.casefold(), spelling)
@@ -256,18 +266,20 @@ def _labels(rows: Sequence["_Row"], column: str) -> dict[str, str]:
 
 def _right_choice(row: "_Row", choices: Mapping[str, str], column: str) -> int:
     if len(choices) < 2 or not all(choices.values()):
-        raise AdaptError(f"{row.place}: two or more `choices` are needed, none empty. Mend them or the row.")
+        raise AdaptError(
+            f"{row.place}: it needs two or more `choices`, none of them empty. Fix the row or the `choices`."
+        )
     answers = [answer.casefold() for answer in choices]
     given = row.text(column)
     if given.casefold() not in answers:
         raise AdaptError(
-            f"{row.place}: the answer {given!r} is none of {', '.join(list(choices)[:_LISTED_ANSWERS])}. "
-            'Mend the row, or key `choices` by the answers, as in {A: "{{ first }}", B: "{{ second }}"}.'
+            f"{row.place}: the answer {given!r} is not one of {', '.join(list(choices)[:_LISTED_ANSWERS])}. "
+            'Fix the row, or key `choices` by the answers, as in {A: "{{ first }}", B: "{{ second }}"}.'
         )
     return answers.index(given.casefold())
 
 
-# Rows, alike whatever format holds them
+# Rows, from any file format
 
 
 @dataclass(frozen=True)
@@ -280,7 +292,7 @@ class _Row:
         value = self.cells[column]
         if value == "" or isinstance(value, list | dict):
             raise AdaptError(
-                f"{self.place}: `{column}` should hold one value, not {value!r:.40}. Mend the row."
+                f"{self.place}: `{column}` should hold one value, not {value!r:.40}. Fix the row."
             )
         return str(value)
 
@@ -288,7 +300,7 @@ class _Row:
         values = self.cells[column]
         if not isinstance(values, list):
             raise AdaptError(
-                f"{self.place}: `{column}` holds no list. Give a template for each choice, "
+                f"{self.place}: `{column}` does not hold a list. Give a template for each choice, "
                 'as in ["{{ choice1 }}", "{{ choice2 }}"].'
             )
         return [str(value) for value in values]
@@ -318,7 +330,7 @@ def _read_table(source: Source, columns: Sequence[str], cache: Path | None) -> l
         return [(place, {column: _plain(record[column]) for column in columns}) for place, record in records]
 
     if source.dataset:
-        # Kept, so that a run needs the network for its tasks only at its start.
+        # The rows are cached, so that a run needs the network for its tasks only at its start.
         rows = cached(cache, [source.chosen(exclude={"revision"}), source.revision, columns], read)
     else:
         rows = read()
@@ -354,7 +366,7 @@ def _read_parallel(source: Source, references: Source) -> list[_Row]:
         number = min(unpaired)
         blank, other = ("references", "data") if number in texts else ("data", "references")
         raise AdaptError(
-            f"Line {number:,} has no text in `{blank}`, but has in `{other}`, so the two do not pair up. "
+            f"Line {number:,} has no text in `{blank}`, but it has text in `{other}`. "
             "Fill it in, or remove it from both."
         )
     return [
@@ -402,19 +414,19 @@ class _Template:
         for column in self.always_printed:
             if row.cells.get(column) == "":
                 raise AdaptError(
-                    f"{row.place}: `{column}` is empty. Mend the row, or print that column within {{% if %}}."
+                    f"{row.place}: `{column}` is empty. Fix the row, or print that column within {{% if %}}."
                 )
         cells = (row.cells | {leaving_out: ""}) if leaving_out else row.cells
         try:
             return self.compiled.render({"row": cells, **cells})
         except Exception as error:  # A template may raise whatever its expressions do.
             raise AdaptError(
-                f"{row.place}: cannot fill in `{self.key}` ({error}). Mend the row or the template."
+                f"{row.place}: cannot fill in `{self.key}` ({error}). Fix the row or the template."
             ) from error
 
 
 def _column_of(node: nodes.Node) -> str | None:
-    """A column is {{ name }} or, if its name is no identifier, {{ row["its name"] }}."""
+    """A column is {{ name }} or, if its name is not an identifier, {{ row["its name"] }}."""
     match node:
         case (
             nodes.Name(name=name)

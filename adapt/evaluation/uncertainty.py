@@ -1,6 +1,6 @@
 """A score's confidence interval, and whether two models' scores really differ.
 
-Each metric is a formula over counts that add up across documents or examples, so it is cheap to take again
+Each metric is a formula over counts that add up across documents or examples, so it is cheap to recompute
 on a resample. Intervals are bootstrap percentiles, expanded for small samples as in Hesterberg (2015), "What
 Teachers Should Know About the Bootstrap". Two models are compared by the paired bootstrap (Koehn 2004) and by
 a paired permutation test, known in translation as approximate randomisation (Riezler and Maxwell 2005).
@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from adapt.evaluation.summary import BETTER, NOISE, TOO_FEW, WORSE
+from adapt.evaluation.verdicts import BETTER, NOISE, TOO_FEW, WORSE
 from adapt.files import Json
 
 _SIGNIFICANCE = 0.05  # The convention, which makes the intervals 95%.
 # Trades time for Monte Carlo error: a p-value near 0.05 is then uncertain by 0.005.
 _RESAMPLES = 2000
-# Five wins out of five still come about by luck, for one side or the other, once in 16 times.
+# One of two equal models wins five times out of five by luck in one comparison out of 16.
 _MIN_UNITS = 6
 # SciPy would otherwise draw all resamples at once: 1.6 GB of indices for 100,000 documents. This takes 8 MB.
 _DRAWS_AT_ONCE = 2**20

@@ -1,6 +1,6 @@
-"""Tasks that held-out sentence pairs give with nothing to define: choosing a translation, and writing one.
+"""Tasks that are built from held-out sentence pairs: choosing a translation, and writing one.
 
-A sentence stands on one line and its translation on the next, as in training. To choose, a model needs no
+A sentence is on one line and its translation on the next, as in training. To choose, a model needs no
 solved example, since whatever it understands of a line makes a matching next line likelier. To write, it is
 shown two, or a base could not know what is wanted.
 """
@@ -13,18 +13,18 @@ import regex
 from adapt.corpus import Pair
 from adapt.evaluation.tasks import Example, LoadedTask
 
-# Each costs as much as the right one. With fewer, a guess would be right too often to tell from knowledge.
+# Each candidate takes time to score. With fewer, guessing would be right too often to tell from knowledge.
 _CANDIDATES = 4
 
-# These judgements keep it to a few minutes on a CPU, where a base may spend a token on every byte.
-_FEWEST, _MOST = 32, 64  # A headline needs 30 examples, and 32 fill whole groups and batches.
+# These limits keep the tasks to a few minutes on a CPU, where a base may spend a token on every byte.
+_MIN_PAIRS, _MAX_PAIRS = 32, 64  # A headline needs 30 examples, and 32 fill whole groups and batches.
 _DEFAULT_BYTES = 7000
 _DRAWN_FOR_EACH = 4  # The shorter ones are kept. The shortest of all would be fragments from one source.
-# Candidates in the new language are the dear ones, and writing is dearer still.
+# Candidates in the new language are slow to score, and writing is slower still.
 _SHARE_CHOSEN_IN_TARGET = 1 / 2
 _SHARE_TRANSLATED = 1 / 8
 
-_MIN_BYTES = 24  # A judgement: four English words or so. Less is a label on a button, not a sentence.
+_MIN_BYTES = 24  # About four English words. A shorter text is usually a label, not a sentence.
 _SHOTS = 2
 _DRAWN_FOR_SHOTS = 200
 _COPYABLE = regex.compile(r"[\p{L}\p{M}]{4,}|\d+")
@@ -35,15 +35,15 @@ def understanding_tasks(
     held_out: Iterable[Pair], train: Iterable[Pair], count: int | None = None
 ) -> list[LoadedTask]:
     """Return the four tasks on `count` pairs, or none if the pairs cannot fill one group of candidates."""
-    pairs = _shortest_first(held_out, _DRAWN_FOR_EACH * (_MOST if count is None else count))
+    pairs = _shortest_first(held_out, _DRAWN_FOR_EACH * (_MAX_PAIRS if count is None else count))
     if count is None:
-        totals = accumulate(len(pair.target.encode()) for pair in pairs[:_MOST])
-        count = max(_FEWEST, sum(total <= _DEFAULT_BYTES for total in totals))
+        totals = accumulate(len(pair.target.encode()) for pair in pairs[:_MAX_PAIRS])
+        count = max(_MIN_PAIRS, sum(total <= _DEFAULT_BYTES for total in totals))
     pairs = pairs[:count]
     if len(pairs) < _CANDIDATES:
         return []
-    chosen = pairs[: max(_FEWEST, int(count * _SHARE_CHOSEN_IN_TARGET))]
-    translated = pairs[: max(_FEWEST, int(count * _SHARE_TRANSLATED))]
+    chosen = pairs[: max(_MIN_PAIRS, int(count * _SHARE_CHOSEN_IN_TARGET))]
+    translated = pairs[: max(_MIN_PAIRS, int(count * _SHARE_TRANSLATED))]
     shots = _shortest_first(train, _DRAWN_FOR_SHOTS)[:_SHOTS]
     return [
         _choosing("choose_pivot", _reversed(pairs)),
@@ -54,19 +54,19 @@ def understanding_tasks(
 
 
 def _shortest_first(pairs: Iterable[Pair], drawn: int) -> list[Pair]:
-    """Neighbours are then of like length, so that length does not tell which translation is right."""
-    return sorted(islice(_telling(pairs), drawn), key=lambda pair: sum(map(len, pair)))
+    """Draw pairs and sort them by length, so that length does not show which candidate is right."""
+    return sorted(islice(_suitable(pairs), drawn), key=lambda pair: sum(map(len, pair)))
 
 
-def _telling(pairs: Iterable[Pair]) -> Iterator[Pair]:
+def _suitable(pairs: Iterable[Pair]) -> Iterator[Pair]:
     """Yield the pairs that only understanding can match."""
     seen: set[str] = set()  # A sentence with two translations would have two right candidates.
     for pair in pairs:
         # A name, a number or a question mark on both sides gives the answer away.
         pivot, target = (set(_COPYABLE.findall(side.casefold())) for side in pair)
         is_sentence = all(len(side.encode()) >= _MIN_BYTES and "\n" not in side for side in pair)
-        is_telling = is_sentence and pivot.isdisjoint(target) and not all(map(_MARKED.search, pair))
-        if is_telling and seen.isdisjoint(pair):
+        is_suitable = is_sentence and pivot.isdisjoint(target) and not all(map(_MARKED.search, pair))
+        if is_suitable and seen.isdisjoint(pair):
             seen.update(pair)
             yield pair
 

@@ -1,6 +1,6 @@
 """The page of `adapt evaluate --html`: several models on one scale, and how their recipes differ.
 
-Like a run's page it survives being mailed, and shows a local folder by its last name alone.
+Like a run's page, it is one self-contained file, and it shows only the last name of a local folder.
 """
 
 import json
@@ -13,24 +13,31 @@ from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.evaluation.compare import runs_among
 from adapt.evaluation.summary import (
-    HEADLINE_EXAMPLES,
     Table,
-    as_told,
-    chance_level,
-    comparison_tables,
     format_score,
-    ignores_passage,
     leading_scores,
+    report_tables,
     set_title,
     shown_replies,
+    shown_samples,
+)
+from adapt.evaluation.verdicts import (
+    HEADLINE_EXAMPLES,
+    assistant_scores,
+    chance_level,
+    first_side,
+    ignores_passage,
+    qualify_gains,
     text_examples,
+    text_scores,
+    verdict_of,
 )
 from adapt.files import Json, write_text
 from adapt.recipe import MACHINE_KEYS, Recipe, load_recipe
 from adapt.release.description import load_template, without_folders
 
 # These do not change what a run learns.
-_IDLE_KEYS = dict.fromkeys(("name", "output", "evaluation", "tracking", "hub"), True) | {
+_IGNORED_KEYS = dict.fromkeys(("name", "output", "evaluation", "tracking", "hub"), True) | {
     "training": MACHINE_KEYS
 }
 
@@ -53,11 +60,11 @@ class _Chart:
 
 
 def check_page(page: Path) -> None:
-    """A model's name or a text file that followed `--html` by mistake must not be written over."""
+    """Refuse to overwrite a model or a text file whose name followed `--html` by mistake."""
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
-        raise AdaptError(f"--html takes the page's file, such as runs.html, and not {page}.")
+        raise AdaptError(f"--html takes the name of an HTML file, such as runs.html, not {page}.")
     if not page.parent.is_dir():
-        raise AdaptError(f"There is no folder {page.parent} for the page. Make it, or change --html.")
+        raise AdaptError(f"There is no folder {page.parent} for the page. Create it, or change --html.")
 
 
 def write_page(page: Path, comparison: Json, names: Sequence[str]) -> None:
@@ -68,23 +75,22 @@ def write_page(page: Path, comparison: Json, names: Sequence[str]) -> None:
 
 
 def render_comparison(comparison: Json, models: Sequence[str], recipes: Mapping[str, Recipe]) -> str:
-    """The page's HTML. `recipes` has those of the `models` that are runs."""
+    """Return the page's HTML. `recipes` has the recipes of the `models` that are runs."""
     names = _short_names(models) | _short_names(list(comparison["sets"]))
     comparison = _renamed(comparison, names)
-    samples = {model: metrics["samples"] for model, metrics in comparison.get("generation", {}).items()}
     return load_template("comparison.html", autoescape=True).render(
         models=[names[model] for model in models],
-        charts=list(_charts(as_told(comparison))),
+        charts=list(_charts(qualify_gains(comparison))),
         differences=_differences({names[model]: recipe for model, recipe in recipes.items()}),
-        fewest_examples=HEADLINE_EXAMPLES,
-        tables=comparison_tables(comparison),
+        min_examples=HEADLINE_EXAMPLES,
+        tables=report_tables(comparison),
         replies=shown_replies(comparison),
-        samples=[dict(zip(samples, row, strict=True)) for row in zip(*samples.values(), strict=True)],
+        samples=shown_samples(comparison),
     )
 
 
 def _short_names(names: Sequence[str]) -> dict[str, str]:
-    """A path keeps as many of its last parts as tell it from the others."""
+    """Shorten each path to as many of its last parts as it takes to tell the paths apart."""
     for count in range(1, max((len(Path(name).parts) for name in names), default=0)):
         short = [
             name if without_folders(name) == name else "/".join(Path(name).parts[-count:]) for name in names
@@ -101,28 +107,23 @@ def _renamed(value: Any, names: Mapping[str, str]) -> Any:
 
 
 def _charts(comparison: Json) -> Iterator[_Chart]:
-    """What a model gets right comes first. A measure with too few examples is left to the tables."""
+    """Yield the charts, tasks first. A measure with too few examples appears only in the tables."""
     for title, sides in leading_scores(comparison).items():
-        first = next(iter(sides.values()))
+        first = first_side(sides)
         metric = first["metric"]
         chance = format_score(metric, max(map(chance_level, sides.values())))
         style, scale = (".1f", 0) if metric == "chrf" else (".0%", 1)
         yield from _chart(title, f"chance is {chance}", sides, first["examples"], "examples", style, scale)
-    if sides := comparison.get("assistant", {}).get("scores", {}).get("instructions"):
-        examples = next(iter(sides.values()))["examples"]
+    if sides := assistant_scores(comparison).get("instructions"):
+        examples = first_side(sides)["examples"]
         title = "English instructions followed"
         yield from _chart(title, "higher is better", sides, examples, "instructions", ".0%", scale=1)
     for name, sides in comparison["sets"].items():
-        bits = {
-            model: {"score": metrics["bits_per_byte"]}
-            | {key: metrics.get(f"bits_per_byte_{key}") for key in ("interval", "change")}
-            for model, metrics in sides.items()
-        }
-        texts = text_examples(next(iter(sides.values())))
+        bits, texts = text_scores(sides), text_examples(first_side(sides))
         yield from _chart(f"Bits per byte: {set_title(name)}", "lower is better", bits, texts, "texts", ".3f")
     for name, sides in list(comparison["sets"].items())[:1]:
         tokens = {model: {"score": metrics["tokens_per_word"]} for model, metrics in sides.items()}
-        title, words = f"Tokens per word: {set_title(name)}", next(iter(sides.values()))["words"]
+        title, words = f"Tokens per word: {set_title(name)}", first_side(sides)["words"]
         yield from _chart(title, "fewer are faster", tokens, words, "words", ".2f")
 
 
@@ -137,7 +138,7 @@ def _chart(
     bars = []
     for model, metrics in sides.items():
         length, *interval = (round(100 * max(0, end) / scale, 1) for end in ends[model])
-        verdict = (metrics.get("change") or {}).get("verdict", "")
+        verdict = verdict_of(metrics)
         if ignores_passage(metrics):
             verdict = "not clearly better than with no passage"
         bars.append(_Bar(model, format(metrics["score"], style), verdict, length, interval))
@@ -145,19 +146,19 @@ def _chart(
 
 
 def _differences(recipes: Mapping[str, Recipe]) -> Table:
-    """A row for each key on which the runs' resolved recipes disagree."""
-    dumps = (recipe.model_dump(mode="json", exclude=_IDLE_KEYS) for recipe in recipes.values())
+    """Return a row for each key on which the runs' resolved recipes disagree."""
+    dumps = (recipe.model_dump(mode="json", exclude=_IGNORED_KEYS) for recipe in recipes.values())
     columns = [dict(_leaves(without_folders(dump))) for dump in dumps]
-    rows = [
-        [key, *values]
-        for key in dict.fromkeys(key for column in columns for key in column)
-        if len(set(values := [column.get(key, "") for column in columns])) > 1
-    ]
+    rows = []
+    for key in dict.fromkeys(key for column in columns for key in column):
+        values = [column.get(key, "") for column in columns]
+        if len(set(values)) > 1:
+            rows.append([key, *values])
     return Table("Recipe keys", ["key", *recipes], rows)
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each value as text, under the key that would override it."""
+    """Yield each value as text, under the key that would override it."""
     if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(each, dict) for each in value)):
         items: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
         for name, item in items:

@@ -1,6 +1,6 @@
 """What the model card, the HTML report and W&B all say about a run, in sentences and tables.
 
-All three are shown to other people, so a local file or folder appears by its last name alone.
+All three are shown to other people, so they show only the last name of a local file or folder.
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adapt.console import format_size
-from adapt.evaluation.summary import Table, shown_replies
+from adapt.evaluation.summary import Table
 from adapt.files import Json
 from adapt.recipe import PairSource, Recipe, Source, Stage
 from adapt.recipe.languages import language_names, script_name
@@ -39,13 +39,13 @@ _DROP_REASONS = {
     "stop_words": "too few common words of the language",
     "foreign_words": "too many words of other languages",
 }
-# A judgement: high enough that stray foreign names do not add a script to a source's list.
+# High enough that stray foreign names do not add a script to a source's list.
 _MIN_SCRIPT_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class _DeliveredStage:
-    """As much of a training stage as is in the model, which may be nothing."""
+    """The part of a training stage that is in the model, which may be empty."""
 
     settings: Stage
     steps: range
@@ -57,7 +57,7 @@ class _DeliveredStage:
 
 @dataclass(frozen=True)
 class RunDescription:
-    """A finished run, told from its resolved recipe and the contents of its `report.json`."""
+    """A finished run, described from its resolved recipe and the contents of its `report.json`."""
 
     recipe: Recipe
     report: Json
@@ -83,12 +83,12 @@ class RunDescription:
 
     @property
     def base(self) -> str | None:
-        """The base's name, if the result holds anything of it."""
+        """The base's name, if the result is derived from it."""
         return without_folders(self.recipe.base) if derives_from_base(self.recipe) else None
 
     @property
     def instruct(self) -> str | None:
-        """The instruct model's name, if the result holds anything of it."""
+        """The instruct model's name, if the result is derived from it."""
         return without_folders(self.recipe.instruct) if self.is_model else None
 
     @property
@@ -102,15 +102,15 @@ class RunDescription:
         return f"A {self.kind} for {self.languages}, {origin}."
 
     def delivered_steps(self) -> list[range]:
-        """For each stage, the numbers of its steps that are in the model."""
+        """Return, for each stage, the numbers of its steps that are in the model."""
         return [stage.steps for stage in self._stages()]
 
     def is_trained_on(self, data: str) -> bool:
-        """Whether any step of a stage on that kind of data is in the model."""
+        """Return whether any step of a stage on that kind of data is in the model."""
         return any(stage.steps for stage in self._stages() if stage.settings.data == data)
 
     def method(self) -> dict[str, str]:
-        """What each step did, under the step's heading."""
+        """Return what each step did, under the step's heading."""
         steps = {"Tokenizer": self._describe_tokenizer()}
         if self.is_model:
             steps["Model"] = self._describe_model()
@@ -152,7 +152,7 @@ class RunDescription:
         return Table("Bilingual sources", ["source", "kind", "read", "for training", "held out"], rows)
 
     def credits(self) -> list[tuple[str, str]]:
-        """Each source that states its `license`, by its name, with those words."""
+        """Return the name and the `license` text of each source that has one."""
         data = self.recipe.data
         sources = [*data.target, *data.parallel, *data.dictionary, *data.replay, *data.chat]
         sources += data.eval.values()
@@ -175,34 +175,12 @@ class RunDescription:
         made = ["a synthetic set that no speaker has checked"] if data.synthetic_chat else []
         return [*map(_source_name, data.chat), *made] if self.is_trained_on("chat") else []
 
-    def replies_table(self) -> Table:
-        """A row for each prompt, and a column for each assistant. A reply that did not stop ends in dots."""
-        entries = shown_replies(self.report)
-        rows = [
-            [
-                entry["prompt"],
-                *(each["text"] + " …" * (not each["stopped"]) for each in entry["replies"].values()),
-            ]
-            for entry in entries
-        ]
-        return Table("Replies", ["prompt", *(entries[0]["replies"] if entries else ())], rows)
-
-    def samples_table(self) -> Table:
-        """A row for each prompt, and a column for each model's continuation of it."""
-        generation = self.report.get("generation", {})
-        samples_by_model = [results["samples"] for results in generation.values()]
-        rows = [
-            [samples[0]["prompt"], *(sample["continuation"] for sample in samples)]
-            for samples in zip(*samples_by_model, strict=True)
-        ]
-        return Table("Samples", ["prompt", *generation], rows)
-
     def _describe_tokenizer(self) -> str:
         summary = self.report["tokenizer"]
         method = summary["method"]
         size = f"{summary['vocab_size']:,}"
         if method == "keep":
-            return f"The base's own, with {size} entries."
+            return f"The base's tokenizer, with {size} entries."
         if method in ("bpe", "unigram"):
             return f"A new {'BPE' if method == 'bpe' else 'unigram'} tokenizer with {size} entries."
         origin = "from continuing its BPE" if method == "extend" else "from a SentencePiece model"
@@ -216,7 +194,7 @@ class RunDescription:
         if not self.base:
             return f"{text} It starts from random weights."
         text += f" {summary['new_rows']:,} new embeddings were initialised by `{summary['init']}`."
-        if summary["init"].endswith("grafted"):
+        if summary["init"].endswith("grafted"):  # A stored run may have used it, and its card must say so.
             text += " That also rewired a few neurons of the first layer to read them."
         if summary["init"] == "aligned":
             text += " That starts a token from the word that it translates, where one is known."
@@ -269,7 +247,7 @@ class RunDescription:
 
 
 def load_template(name: str, **escaping: Any) -> "Template":
-    """A file of `templates/`. `escaping` holds the Jinja options that keep users' text from being markup."""
+    """Load a file of `templates/`. `escaping` holds the Jinja options that escape users' text."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -284,7 +262,7 @@ def load_template(name: str, **escaping: Any) -> "Template":
 
 
 def without_folders(value: Any) -> Any:
-    """The value with each local path in it cut down to its last name. A Hub id stays whole."""
+    """Return the value with each local path in it shortened to its last name. A Hub id is unchanged."""
     if isinstance(value, dict):
         return {key: without_folders(item) for key, item in value.items()}
     if isinstance(value, list):

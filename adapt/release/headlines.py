@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from adapt.evaluation.summary import (
+    characters_per_token,
+    format_score,
+    leading_scores,
+    text_change,
+)
+from adapt.evaluation.verdicts import (
     BETTER,
     HEADLINE_EXAMPLES,
     WORSE,
-    as_told,
+    assistant_scores,
     chance_level,
-    characters_per_token,
-    format_score,
     ignores_passage,
-    leading_scores,
-    text_change,
+    qualify_gains,
     text_examples,
     verdict_of,
 )
@@ -37,7 +40,7 @@ class Headline:
 
 @dataclass(frozen=True)
 class _RatioMetric:
-    """A metric whose change is told as a ratio, such as "3.1× fewer"."""
+    """A metric whose change is shown as a ratio, such as "3.1× fewer"."""
 
     format: str
     rise: str
@@ -52,8 +55,8 @@ _SPEED = _RatioMetric(".1f", rise="faster", fall="slower", better="faster", unit
 
 
 def headlines(run: RunDescription) -> list[Headline]:
-    """Return those that have enough examples behind them, with the bad news first."""
-    report = as_told(run.report)
+    """Return the headlines that have enough examples, with the bad news first."""
+    report = qualify_gains(run.report)
     found = [*_task_headlines(report), *_instruction_headlines(report), *_text_headlines(run, report["sets"])]
     found += _speed_headlines(report.get("generation", {}))
     enough = (headline for headline in found if headline.examples >= HEADLINE_EXAMPLES)
@@ -79,7 +82,7 @@ def _task_headlines(report: Json) -> Iterator[Headline]:
 
 def _instruction_headlines(report: Json) -> Iterator[Headline]:
     """The form of an assistant's replies gets no box, since nonsense can have the right form."""
-    if sides := report.get("assistant", {}).get("scores", {}).get("instructions"):
+    if sides := assistant_scores(report).get("instructions"):
         values = {side: f"{metrics['score']:.0%}" for side, metrics in sides.items()}
         verdict, examples = verdict_of(sides["result"]), sides["result"]["examples"]
         title, remark = "English instructions followed", verdict or "higher is better"
@@ -90,7 +93,7 @@ def _instruction_headlines(report: Json) -> Iterator[Headline]:
 
 def _text_headlines(run: RunDescription, sets: Json) -> Iterator[Headline]:
     codes = run.recipe.language
-    languages = {language_name(code): sets[name] for code in codes if (name := f"target/{code}") in sets}
+    languages = {language_name(code): sets[f"target/{code}"] for code in codes if f"target/{code}" in sets}
     if len(languages) < len(codes):
         languages = {run.languages if len(codes) == 1 else "target text": sets["target"]}
     if run.is_model:

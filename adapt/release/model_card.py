@@ -64,7 +64,9 @@ def write_card(folder: Path, run: RunDescription, inherited: InheritedLicences) 
     inherited.write_notices(folder)
     if has_own_card(folder):
         log.warning(
-            "%s has been edited, so no `hub` setting reaches it. Delete it for a new one.", folder / CARD
+            "%s has been edited, so it is kept, and `hub` settings do not change it. "
+            "Delete it to get a new card.",
+            folder / CARD,
         )
         return
     start_token = tokenizer.load(folder).missing_start if run.is_model else ""
@@ -93,8 +95,8 @@ def _render_card(run: RunDescription, inherited: InheritedLicences, start_token:
 
 
 def _limits(report: Json) -> list[str]:
-    """The warnings as they concern the model's user: what was found, without the remedy that follows it."""
-    # The corpus's are advice to whoever ran the recipe, and may quote the text.
+    """Return the first sentence of each warning. The rest is advice for the trainer, not for users."""
+    # The corpus's warnings are left out, since they may quote private text.
     published = (warning for warning in report["warnings"] if warning not in report["corpus"]["warnings"])
     return [_SENTENCE_END.split(warning)[0] for warning in published]
 
@@ -122,7 +124,7 @@ def _metadata(run: RunDescription, licence: Licence) -> str:
 
 def _bases_on_the_hub(run: RunDescription) -> str | list[str] | None:
     pairs = ((run.base, run.recipe.base), (run.instruct, run.recipe.instruct))
-    # A name that had folders to lose is a local path, which the Hub cannot link to.
+    # A name that was shortened is a local path, which the Hub cannot link to.
     names = [shown for shown, given in pairs if shown and shown == given]
     if len(names) == 1:
         return names[0]
@@ -130,7 +132,7 @@ def _bases_on_the_hub(run: RunDescription) -> str | list[str] | None:
 
 
 def _language_tags(codes: Sequence[str]) -> list[str]:
-    """The codes, then their two-letter forms, by which the Hub's search knows a language."""
+    """Return the codes, then their two-letter forms, by which the Hub's search knows a language."""
     from langcodes import standardize_tag
 
     # Some codes standardise to a longer tag, such as fa-AF, which the Hub rejects.
@@ -139,13 +141,13 @@ def _language_tags(codes: Sequence[str]) -> list[str]:
 
 
 def _gate_metadata(hub: Hub) -> Json:
-    """The texts of the form on which users ask for access, under the Hub's keys."""
+    """Return the texts of the form on which users ask for access, under the Hub's keys."""
     texts = hub.gate.chosen() if hub.gate else {}
     return {f"extra_gated_{key.replace('button', 'button_content')}": text for key, text in texts.items()}
 
 
 def _usage(run: RunDescription, start_token: str) -> str:
-    """Python that loads the result and tries it on the language's own name."""
+    """Return Python code that loads the result and tries it on the language's own name."""
     repo = run.recipe.hub.repo
     name = repo or "."
     comment = "" if repo else "  # this folder"

@@ -1,6 +1,6 @@
 """`report.html`: a run's headline metrics, charts and tables on one page.
 
-The page must survive being mailed, so it has no script and fetches nothing. Its layout is in
+The page must work as an email attachment, so it has no script and fetches nothing. Its layout is in
 `templates/report.html`, and its charts are SVG images inside `data:` URLs.
 """
 
@@ -18,15 +18,15 @@ from matplotlib.figure import Figure
 
 from adapt import tokenizer
 from adapt.evaluation.findings import findings
-from adapt.evaluation.summary import report_tables
+from adapt.evaluation.summary import report_tables, shown_replies, shown_samples
 from adapt.files import Json
 from adapt.release.description import RunDescription, load_template
 from adapt.release.headlines import headlines
 from adapt.tokenizer import growth_curve, readable_pieces
 
-# A judgement: several words, yet only a few lines where a base spends a token on every byte.
+# Several words, yet only a few lines where a base spends a token on every byte.
 _SENTENCE_CHARACTERS = 64
-# A judgement: about one for each point of the chart's width. More would only make the page larger.
+# About one for each point of the chart's width. More would only make the page larger.
 _MAX_LOSS_POINTS = 300
 
 # These three and the target's colour are those of `templates/report.css`.
@@ -64,7 +64,7 @@ _CHART_STYLE = {
 def render_page(
     run: RunDescription, tokenizers: Mapping[str, Path], held_out: Sequence[str], metrics: Sequence[Json]
 ) -> str:
-    """The page's HTML.
+    """Return the page's HTML.
 
     `tokenizers` has the folder of `result` and, if there is one, of `base`. `held_out` is target text.
     `metrics` has the lines of `metrics.jsonl`, and is empty for a tokenizer alone.
@@ -85,11 +85,13 @@ def render_page(
         loss_chart=loss_chart(metrics) if metrics else None,
         held_out_chart=held_out_chart(metrics, run.report["sets"]) if metrics else None,
         tables=report_tables(run.report),
+        replies=shown_replies(run.report),
+        samples=shown_samples(run.report),
     )
 
 
 def _sample_sentence(texts: Sequence[str]) -> str:
-    """The start of the first text that is long enough, or else of the longest."""
+    """Return the start of the first text that is long enough, or else of the longest."""
     chosen = max(texts, key=lambda text: min(len(text), _SENTENCE_CHARACTERS))
     text = " ".join(chosen.split())
     if len(text) <= _SENTENCE_CHARACTERS:
@@ -101,7 +103,7 @@ def _sample_sentence(texts: Sequence[str]) -> str:
 
 
 def growth_chart(curve: Sequence[tuple[int, float]]) -> str:
-    """Tokens per word against vocabulary size, with the first and last values written out."""
+    """Plot tokens per word against vocabulary size, with the first and last values written out."""
     with _chart("vocabulary size", "tokens per word") as axes:
         axes.plot(*zip(*curve, strict=True), "o-", color=_COLOURS["target"])
         for point, offset, alignment in ((curve[0], (7, -3), "left"), (curve[-1], (3, 7), "right")):
@@ -112,7 +114,7 @@ def growth_chart(curve: Sequence[tuple[int, float]]) -> str:
 
 
 def loss_chart(metrics: Sequence[Json]) -> str:
-    """The training loss, with a dotted line between stages. A long run is averaged over groups of steps."""
+    """Plot the training loss, with a dotted line between stages. A long run is averaged in groups."""
     points = np.array([(line["step"], line["loss"]) for line in metrics])
     groups = np.array_split(points, min(len(points), _MAX_LOSS_POINTS))
     steps, losses = np.array([group.mean(axis=0) for group in groups]).T
@@ -126,7 +128,7 @@ def loss_chart(metrics: Sequence[Json]) -> str:
 
 
 def held_out_chart(metrics: Sequence[Json], sets: Json) -> str | None:
-    """Held-out bits per byte during training, with the base's as dashed lines. None if none was measured."""
+    """Plot held-out bits per byte during training, if measured, with the base's as dashed lines."""
     with _chart("step", "bits per byte") as axes:
         for role, colour in _COLOURS.items():
             key = f"held_out/{role}_bits_per_byte"

@@ -58,7 +58,7 @@ def present_report(run: Run, tracker: Tracker) -> None:
     folder, report = run.folder, read_json(run.folder.report)
     if found := findings(report):
         print("\nMain findings", *(f"- {finding.text}" for finding in found), sep="\n")
-    summary.print_report(report)
+    summary.print_comparison(report)
     if not folder.page.exists() or folder.page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
         from adapt.release.report import render_page
 
@@ -75,24 +75,34 @@ def present_report(run: Run, tracker: Tracker) -> None:
 
 
 def _track(recipe: Recipe, report: Json, tracker: Tracker) -> None:
-    """The page's tables, in one section of the W&B dashboard, and the final metrics as the run's summary."""
+    """Send the page's tables to one section of the W&B dashboard, and the metrics to the run's summary."""
     description = RunDescription(recipe, report)
     data = description.sources_table(), description.bilingual_table(), description.dropped_table()
-    warnings = summary.Table("Warnings", ["warning"], [[warning] for warning in report["warnings"]])
-    quoting = description.replies_table(), description.samples_table(), warnings
+    quoting = (
+        _written_table("Replies", summary.shown_replies(report), "replies"),
+        _written_table("Samples", summary.shown_samples(report), "continuations"),
+        summary.Table("Warnings", ["warning"], [[warning] for warning in report["warnings"]]),
+    )
     for send, tables in (
         (tracker.log_table, (*summary.report_tables(report), *data)),
         (tracker.log_text, quoting),
     ):
         for title, header, rows in tables:
             if rows:
-                # By its first word, which is the same in every run, so that W&B sets runs side by side.
+                # The title's first word is the same in every run, so W&B can show runs side by side.
                 send(f"report/{title.split()[0].rstrip(',;').lower()}", header, rows)
     tracker.log_results(summary.flat_metrics(report))
 
 
+def _written_table(title: str, entries: Sequence[Json], key: str) -> summary.Table:
+    """Return a row for each prompt, with a column for what each model wrote."""
+    sides = entries[0][key] if entries else ()
+    rows = [[entry["prompt"], *entry[key].values()] for entry in entries]
+    return summary.Table(title, ["prompt", *sides], rows)
+
+
 def release(run: Run) -> None:
-    """A run's last step: write the model card, and upload if the recipe names a repository."""
+    """Write the model card, and upload the result if the recipe names a repository."""
     _write_card(run)
     log.info("The result is in %s", run.result)
     if run.recipe.hub.repo:
@@ -113,7 +123,7 @@ def _refuse_worse_result(run: Run) -> None:
 
 
 def _warn_of_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None) -> None:
-    """What would be wrong with the published result: said before training, and again before the upload."""
+    """Warn of faults that the published result would have. This runs before training and before upload."""
     if recipe.hub.repo and UNDETERMINED in recipe.language:
         log.warning(
             "`language` is %s, so the card of %s names no language. Set your ISO 639-3 code, such as kan.",
@@ -135,11 +145,11 @@ def _write_card(run: Run) -> None:
 
 
 def push(root: Path, overrides: Sequence[str], *, dry_run: bool) -> None:
-    """The release step again, from the run folder alone. It uploads a worse result too, and its card."""
+    """Upload a finished run from its folder, even if it is worse than its base, and replace the card."""
     folder = RunFolder(root)
     if not (folder.manifest.is_file() and folder.recipe.is_file()):
         raise AdaptError(
-            f"{root} is no run folder. Give the folder that `adapt run` wrote, such as runs/NAME."
+            f"{root} is not a run folder. Give the folder that `adapt run` wrote, such as runs/NAME."
         )
     with start_job(folder):
         run = _finished_run(folder, overrides)
@@ -153,8 +163,9 @@ def push(root: Path, overrides: Sequence[str], *, dry_run: bool) -> None:
 
 
 def _finished_run(folder: RunFolder, overrides: Sequence[str]) -> Run:
-    if foreign := [override for override in overrides if not override.startswith(("hub.", "hub="))]:
-        raise AdaptError(f"Only `hub` keys can be set here, not {foreign[0]}. `adapt run` takes the others.")
+    other_keys = [override for override in overrides if not override.startswith(("hub.", "hub="))]
+    if other_keys:
+        raise AdaptError(f"Only `hub` keys can be set here, not {other_keys[0]}. Use `adapt run` for it.")
     migrate(folder)
     hub, recipe = folder.pinned_hub(), load_recipe(folder.recipe, overrides)
     if not recipe.hub.repo:

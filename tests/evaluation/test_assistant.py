@@ -8,13 +8,13 @@ import torch
 from transformers import AutoTokenizer
 
 from adapt.data.chat_template import is_assistant
-from adapt.evaluation.assistant import Exam, compare_assistants, loops
+from adapt.evaluation.assistant import AssistantTestSet, compare_assistants, loops
 from adapt.evaluation.evaluate import SavedModel
+from adapt.evaluation.findings import report_warnings
 from adapt.evaluation.inference import Setting
 from adapt.evaluation.instructions import INSTRUCTIONS, follows
 from adapt.evaluation.language import LanguageCheck
-from adapt.evaluation.shortcomings import report_warnings
-from adapt.evaluation.summary import flat_metrics, print_report
+from adapt.evaluation.summary import flat_metrics, print_comparison
 from adapt.recipe import Evaluation
 from tests.tiny_models import CHAT_TEMPLATE, SAMPLES, VOCABULARY, save_base, tiny_model
 
@@ -44,12 +44,14 @@ def saying(folder, text, *, stops):
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
-    exam = Exam.of(Evaluation(replies=8, prompts=["Hello?"]), [], [line[:12] for line in KANNADA])
+    test_set = AssistantTestSet.of(
+        Evaluation(replies=8, prompts=["Hello?"]), [], [line[:12] for line in KANNADA]
+    )
     models = {
         "source": saying(tmp_path_factory.mktemp("source"), "yes", stops=True),
         "result": saying(tmp_path_factory.mktemp("result"), "ಮ", stops=False),
     }
-    return compare_assistants(models, Setting(torch.device("cpu"), "fp32", 0), exam)
+    return compare_assistants(models, Setting(torch.device("cpu"), "fp32", 0), test_set)
 
 
 def test_replies_are_judged_by_language_stopping_and_looping(compared):
@@ -73,7 +75,7 @@ def test_nothing_is_called_better_in_an_assistant_that_cannot_answer(compared, c
     sets = {"target": {"base": base, "result": base | {"bits_per_byte_change": change}}}
     report = {"language": ["kan"], "sets": sets, "assistant": json.loads(json.dumps(compared))}
     report["assistant"]["scores"]["usable"]["result"]["score"] = usable
-    print_report(report)
+    print_comparison(report)
     output, cannot = capsys.readouterr().out, usable < 0.5
     assert ("a gain, but it cannot answer" in output) == cannot
     assert ("better" not in output.replace("is better", "")) == cannot
@@ -96,8 +98,10 @@ def test_held_out_answers_get_the_loss_of_the_assistants_turns_alone(tmp_path):
     labels = [token if n % 2 else -100 for n, piece in enumerate(pieces) for token in piece]
     nats = model(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item() * len(pieces[1] + pieces[3])
 
-    exam = Exam.of(Evaluation(replies=0), [conversation], KANNADA)
-    found = compare_assistants({"result": SavedModel(tmp_path, 128)}, Setting.choose("fp32"), exam)["scores"]
+    test_set = AssistantTestSet.of(Evaluation(replies=0), [conversation], KANNADA)
+    found = compare_assistants({"result": SavedModel(tmp_path, 128)}, Setting.choose("fp32"), test_set)[
+        "scores"
+    ]
     assert found.keys() == {"instructions", "answer_bits_per_byte"}
     assert found["answer_bits_per_byte"]["result"]["score"] == pytest.approx(
         nats / math.log(2) / 15, rel=1e-5
@@ -107,8 +111,15 @@ def test_held_out_answers_get_the_loss_of_the_assistants_turns_alone(tmp_path):
 def test_questions_are_the_users_then_held_out_ones_with_answers_in_the_language_then_text():
     system = {"role": "system", "content": "Be brief."}
     conversations = [exchange("Rain?", "Yes."), exchange("ಮಳೆ?", "Rain."), [system, *exchange("ಕೆರೆ?", "ಹೌದು.")]]
-    exam = Exam.of(Evaluation(replies=3, prompts=["Hi", "ಯಾರು?"]), conversations, ["ಬಿಸಿಲು\nನೀರು", *KANNADA])
-    assert exam.questions == [exchange("Hi"), exchange("ಯಾರು?"), [system, *exchange("ಕೆರೆ?")], exchange("ಬಿಸಿಲು")]
+    test_set = AssistantTestSet.of(
+        Evaluation(replies=3, prompts=["Hi", "ಯಾರು?"]), conversations, ["ಬಿಸಿಲು\nನೀರು", *KANNADA]
+    )
+    assert test_set.questions == [
+        exchange("Hi"),
+        exchange("ಯಾರು?"),
+        [system, *exchange("ಕೆರೆ?")],
+        exchange("ಬಿಸಿಲು"),
+    ]
 
 
 def test_a_template_makes_no_assistant_of_a_model_that_does_not_stop_where_its_turns_end(tmp_path, tiny_base):

@@ -77,8 +77,12 @@ def test_a_local_copy_gives_the_test_split_of_each_language(recipe_with, overrid
         ("sib", "kan", "expected sib200, belebele or the keys of a task of your own"),
         ("{name: sib200, prompt: x}", "kan", "sib200 has its own `prompt`"),
         ("{name: x, type: classification, data: x.tsv, answer: y}", "kan", "`prompt` is required"),
-        ("{name: sib200, data: HERE/sib200}", "gbm", "The task sib200: it has nothing in the language gbm"),
-        ("{name: belebele, data: HERE/sib200}", "kan", "holds no file such as kan_Knda.jsonl"),
+        (
+            "{name: sib200, data: HERE/sib200}",
+            "gbm",
+            "The task sib200: The dataset has no config for the language gbm",
+        ),
+        ("{name: belebele, data: HERE/sib200}", "kan", "has no file with a name like kan_Knda.jsonl"),
     ],
 )
 def test_a_fault_is_named(recipe_with, tasks, language, cause):

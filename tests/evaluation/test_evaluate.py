@@ -101,7 +101,9 @@ def test_held_out_pairs_measure_understanding_which_leads_the_summary_page_and_c
     assert output.lstrip().startswith("Main findings\n- ")
     assert output.index("translating English into Kannada (chrF)") < output.index("choosing the English")
     page = (evaluated.output / "report.html").read_text()
-    finding = "At translating Kannada into English, it is at or below chance. That rests on only 8 held-out"
+    finding = (
+        "At translating Kannada into English, it is at or below chance. That is based on only 8 held-out"
+    )
     assert finding in output and finding in page.partition('id="headline"')[0]
     assert "CC0, &lt;us&gt;" in page
     card = (evaluated.output / "model" / "README.md").read_text()
@@ -171,24 +173,6 @@ def test_a_changed_task_file_redoes_the_report_but_not_the_bases_other_scores(ev
         after = project.report()["sets"][name]
         assert after["base"]["bits_per_byte"] == 2 * before["base"]["bits_per_byte"]
         assert after["result"]["bits_per_byte"] == before["result"]["bits_per_byte"]
-
-
-@pytest.mark.parametrize(("family", "accuracy"), [("llama", 0), ("openai-gpt", 1)])
-def test_scores_that_an_unchecked_shortcut_cached_are_not_reused(tmp_path, family, accuracy):
-    """These are the keys of release 0.1.0. Its answers still hold where the model's KV cache is exact."""
-    documents = ["Rain came early."]
-    task = LoadedTask("short", "", (Example("Is it", ("so", "ಮಳೆಗಾಲ"), 0),))
-    conditions = [1, "cpu", "fp32"]
-    write_json(tmp_path / f"{value_digest([conditions, 128, documents])}.json", [[1e6, 16]])
-    write_json(
-        tmp_path / f"{value_digest([conditions, task_identity(task)])}.json", {"answers": [1], "truncated": 0}
-    )
-
-    base = SavedModel(save_base(tmp_path / "base", toy_model(family)), 128, cache=tmp_path)
-    setting = Setting(torch.device("cpu"), "fp32", 0)
-    found = compare_models({"base": base}, setting, texts={"text": documents}, tasks=[task])
-    assert found["sets"]["text"]["base"]["bits_per_byte"] < 16
-    assert found["tasks"]["short"]["base"]["score"] == accuracy
 
 
 @pytest.mark.parametrize("family", ["falcon_h1", "biogpt"])

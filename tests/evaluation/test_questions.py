@@ -69,6 +69,13 @@ def test_a_few_blank_rows_are_left_out_and_many_are_refused(load):
         load([*ROWS, blank, blank])
 
 
+def test_a_run_warns_of_blank_rows_once(project, tmp_path, capsys):
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, [*ROWS, ROWS[0] | {"question": ""}])))
+    task = KEYS | {"prompt": "{{ question }}", "data": str(tmp_path / "rows.jsonl"), "examples": 2}
+    assert project.run(f"evaluation.tasks={json.dumps([task])}") == 0
+    assert capsys.readouterr().err.count("The task boxes leaves out 1 of 33 rows") == 1
+
+
 def test_the_control_asks_the_same_questions_with_no_passage(load):
     task = load(shots=2, examples=5)
     control = task.without_passage

@@ -1,6 +1,6 @@
 import pytest
 
-from adapt.evaluation.shortcomings import report_warnings
+from adapt.evaluation.findings import report_warnings
 from adapt.evaluation.summary import print_comparison
 
 
@@ -48,7 +48,7 @@ def test_a_task_warns_of_noise_of_chance_and_of_cut_prompts():
     sides = {"base": base, "result": base | {"change": change, "truncated": 0}}
     noise, chance, cut = report_warnings({"sets": {}, "tasks": {"copa": sides}})
     assert noise.endswith("within noise: +3.0 points (-2.0 to +8.0).")
-    assert chance.endswith("not clearly above chance.")
+    assert chance.endswith("not clearly above chance at the task copa.")
     assert "7 of 200 examples were cut to fit the base's context" in cut
 
 

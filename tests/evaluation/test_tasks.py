@@ -6,8 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from adapt.errors import AdaptError
-from adapt.evaluation.tasks import Example, load_task, task_identity
-from adapt.files import value_digest
+from adapt.evaluation.tasks import Example, load_task
 from adapt.recipe import Evaluation, Task
 
 CAUSES = [
@@ -122,10 +121,10 @@ def test_translations_come_from_a_column_or_a_parallel_file(load, tmp_path):
         ({"prompt": "{{ premise | loud }}"}, {}, "`prompt` is not a valid template"),
         ({"prompt": "{premise} because"}, {}, "double braces: {{premise}}"),
         ({"prompt": "{{ premise.__class__ }}"}, {}, "line 1: cannot fill in `prompt`"),
-        ({"choices": "one"}, {}, "`one` holds no list"),
+        ({"choices": "one"}, {}, "`one` does not hold a list"),
         ({"choices": ["one", "two"]}, {}, "double braces"),
         ({"shots": 2}, {}, "leave none to score"),
-        ({}, {"label": 2}, "line 2: the answer '2' is none of 0, 1"),
+        ({}, {"label": 2}, "line 2: the answer '2' is not one of 0, 1"),
         ({}, {"label": None}, "line 2: `label` should hold one value"),
         ({}, {"two": None}, "line 2: `two` is empty"),
         ({}, {"premise": " "}, "line 2: `premise` is empty"),
@@ -152,19 +151,6 @@ def test_a_faulty_task_names_its_cause(load, keys, cells, cause):
 def test_keys_that_do_not_suit_a_task_are_refused(keys, cause):
     with pytest.raises(ValidationError, match=cause):
         Evaluation(tasks=[{**COPA, "data": "rows.csv", **keys}, {**SIB, "data": "rows.csv"}])
-
-
-def test_a_task_keeps_the_digest_that_run_folders_hold(load):
-    """The digests are those of release 0.1.0. Another would redo every report that has a task."""
-    assert (
-        value_digest(task_identity(load(TOPICS, SIB, shots=2, examples=5)))
-        == "7a570358fb5d91cdafd5cf1bf2f084fb"
-    )
-    keys = {"name": "words", "type": "translation", "prompt": "{{ text }} =", "answer": "kan"}
-    assert (
-        value_digest(task_identity(load([{"text": "rain", "kan": "ಮಳೆ"}], keys)))
-        == "e0ccd64a5e7747039e98520118d916ec"
-    )
 
 
 def test_blank_lines_keep_their_place_in_parallel_files(load, tmp_path):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from adapt.evaluation.findings import findings
-from adapt.evaluation.shortcomings import report_warnings
-from adapt.evaluation.summary import as_told
+from adapt.evaluation.findings import findings, report_warnings
+from adapt.evaluation.verdicts import qualify_gains
 from adapt.files import read_json
 from adapt.recipe import load_recipe
 from adapt.release import report as page_module
@@ -19,11 +18,20 @@ from adapt.release.description import RunDescription
 from adapt.release.headlines import headlines
 from adapt.release.licence import InheritedLicences
 from adapt.release.model_card import write_card
+from adapt.release.regressions import regressions
+from adapt.runs.migrate import _migrated_training_summary
 
 
 @pytest.fixture
-def report():
-    return read_json(Path(__file__).with_name("report-9d6d623.json"))
+def report(finished):
+    report = read_json(Path(__file__).with_name("report-9d6d623.json"))
+    migrate_training(report, finished)
+    return report
+
+
+def migrate_training(report, finished):
+    resolved = load_recipe(finished.output / "recipe.yaml").training
+    report["training"] = _migrated_training_summary(report["training"], resolved)
 
 
 @pytest.fixture
@@ -61,7 +69,7 @@ def test_an_old_report_gets_a_page_and_a_card_that_lead_with_its_bad_news(finish
         run, {"result": finished.output / "tokenizer"}, ["ಕನ್ನಡ"], finished.metrics()
     )
     for top in (page.partition('id="headline"')[0], card_of(run).partition("## Use")[0]):
-        assert "Kannada into English, it is at or below chance. That rests on only 8 held-out" in top
+        assert "Kannada into English, it is at or below chance. That is based on only 8 held-out" in top
         assert "Its replies were not checked for being right" in top
     counts = re.findall(r'<p class="note">on ([\d,]+) ', page)
     assert len(counts) == page.count('class="metric"') > 0
@@ -105,7 +113,9 @@ def test_choosing_a_translation_is_a_headline_only_after_writing_one(
             "At translating Kannada into English, it is at or below chance. "
             "On 32 held-out sentences, it gets a chrF of 11.3"
         )
-        assert as_told(report)["understanding"]["write_pivot"]["result"]["change"]["verdict"] != "better"
+        assert (
+            qualify_gains(report)["understanding"]["write_pivot"]["result"]["change"]["verdict"] != "better"
+        )
 
 
 @pytest.mark.parametrize(("gain", "chat"), [("better", True), ("within noise", False)])
@@ -129,20 +139,17 @@ def test_a_gain_over_a_base_whose_prompts_were_cut_is_not_called_better(report):
     assert "At the task kinds, it is above chance and above its base." in " ".join(texts(report))
     report["tasks"]["kinds"]["base"]["truncated"] = 20
     assert "and above its base" not in " ".join(texts(report))
-    assert as_told(report)["tasks"]["kinds"]["result"]["change"]["verdict"] == "a gain, but prompts were cut"
+    assert (
+        qualify_gains(report)["tasks"]["kinds"]["result"]["change"]["verdict"]
+        == "a gain, but prompts were cut"
+    )
 
 
 @pytest.mark.parametrize("data", ["parallel", "chat"])
-@pytest.mark.parametrize(
-    "delivered",
-    [
-        {"delivered_step": 2},
-        {"stages": [{"delivered_steps": n, "delivered_tokens": 155 * n} for n in (2, 0)]},
-    ],
-)
-def test_a_stage_that_was_not_delivered_is_not_claimed(report, describe, card_of, data, delivered):
+def test_a_stage_that_was_not_delivered_is_not_claimed(finished, report, describe, card_of, data):
     del report["assistant"]
-    report["training"] |= {"tokens": 1240, "mix": {"target": 465, data: 775}, **delivered}
+    report["training"] |= {"tokens": 1240, "mix": {"target": 465, data: 775}, "delivered_step": 2}
+    migrate_training(report, finished)
     source = "data.chat=[{dataset: team/talks}]" if data == "chat" else "data.parallel=[pairs.tsv]"
     card = card_of(describe("model.instruct=null", f"training.stages.1.data={data}", source))
     told = card.partition("## Recipe")[0]
@@ -161,3 +168,27 @@ def test_the_page_charts_the_delivered_part_of_each_stage(finished, report, desc
     page = page_module.render_page(describe(), tokenizers, ["ಕನ್ನಡ"], finished.metrics())
     assert "steps [1, 2, 4, 5]" in page and "620 tokens in 4 steps" in page
     assert "25% of the tokens were replay text" in page
+
+
+@pytest.mark.parametrize(
+    ("config", "entry", "found"),
+    [
+        ("kan_Knda", "quiz", ["the task quiz: 38.0% against 40.0%"]),
+        ("kan_Knda", "quiz/exact", ["the task quiz/exact: 38.0% against 40.0%"]),
+        ("kan_Knda", "quiz/no_passage", []),
+        ("kan_Knda", "quiz/no_passage/exact", []),
+        ("eng_Latn", "quiz", []),
+        ("eng_Latn", "quiz/exact", []),
+    ],
+)
+def test_which_losses_on_questions_stop_an_upload(finished, config, entry, found):
+    task = "name: quiz, type: question_answering, prompt: '{{ context }}', answer: answers"
+    recipe = load_recipe(
+        finished.recipe, [f"evaluation.tasks=[{{{task}, data: {{dataset: team/quiz, config: {config}}}}}]"]
+    )
+    tasks = {
+        name: {"result": {"metric": "exact_match" if name.endswith("exact") else "f1", "score": 0.38}}
+        for name in ("quiz", "quiz/exact", "quiz/no_passage", "quiz/no_passage/exact")
+    }
+    tasks[entry]["result"]["change"] = change("worse", -0.02)
+    assert regressions(recipe, {"sets": {}, "tasks": tasks}) == found

@@ -73,7 +73,7 @@ def test_a_model_s_card_tells_the_run_and_its_snippet_runs(finished, monkeypatch
     assert (card.data.language, card.data.pipeline_tag) == (["kan", "kn"], "text-generation")
     sections = ["Use", "Results", "Data", "Method", "Limits", "Licence", "Recipe"]
     assert re.findall("^## (.+)", card.text, re.MULTILINE) == sections
-    assert f"| {finished.report()['sets']['target']['result']['bits_per_byte']:.3f} |" in card.text
+    assert f"| {finished.report()['sets']['target']['result']['bits_per_byte']:.3f} " in card.text
     assert "| kannada.txt | target | Kannada | 39 |" in card.text
 
     monkeypatch.chdir(finished.output / "model")
@@ -100,7 +100,7 @@ def test_an_assistant_is_set_beside_its_source_and_only_the_page_shows_its_repli
     assert [side["examples"] for side in assistant["scores"]["usable"].values()] == [2, 2]
     page = (instructed.output / "report.html").read_text()
     replies = page.partition('id="replies"')[2].partition("</section>")[0]
-    assert replies.count("The source") == replies.count("The result") == 2
+    assert replies.count("<h3>source") == replies.count("<h3>result") == 2
     assert ">ಮಳೆ ಬಂತೇ?<" in replies and "&lt;b&gt;Is it private?" in replies
     card = (instructed.output / "model" / "README.md").read_text()
     assert "it cannot yet answer in Kannada" in card.partition("## Use")[0]
