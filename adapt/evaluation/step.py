@@ -219,7 +219,7 @@ def _cache(recipe: Recipe) -> Path:
 
 
 def _fingerprint(run: Run, tasks: Sequence[LoadedTask]) -> str:
-    """Identify tasks by their examples, so that changing a file rebuilds the report but moving it does not."""
+    """Identify tasks by their examples, so that editing a file rebuilds the report but moving it does not."""
     recipe = run.recipe
     settings = recipe.evaluation.chosen(exclude={"tasks"})
     if len(recipe.language) > 1:

@@ -98,8 +98,8 @@ def report_tables(report: Json) -> list[Table]:
     tables = []
     if scores := assistant_scores(report):
         tables.append(_assistant_table(scores))
-    if scores := report.get("understanding"):
-        by_title = {understanding_title(report, name): scores[name] for name in _UNDERSTANDING_TITLES}
+    if pairs := report.get("understanding"):
+        by_title = {understanding_title(report, name): pairs[name] for name in _UNDERSTANDING_TITLES}
         tables.append(_task_table("Understanding, on held-out sentence pairs", by_title))
     if report.get("tasks"):
         tables.append(_task_table("Tasks", report["tasks"]))

@@ -76,7 +76,7 @@ def test_the_report_sets_the_result_beside_its_base(evaluated):
         False,
     )
     assert (words["metric"], words["examples"]) == ("chrf", 11)
-    assert "On the task [kinds], the result is not clearly above chance." in report["warnings"]
+    assert "The result is not clearly above chance at the task [kinds]." in report["warnings"]
 
     metrics = flat_metrics(report)
     assert metrics["bits_per_byte/eval/unseen/change_high"] == change["interval"][1]
@@ -243,7 +243,7 @@ def test_above_chance_also_means_better_than_the_commonest_answer(tiny_base, ans
 
 
 def test_what_a_run_with_nothing_to_score_needs_imports_no_torch():
-    script = "import sys; from adapt import reporting; print(*sys.modules)"
+    script = "import sys; import adapt.evaluation.step, adapt.release.step; print(*sys.modules)"
     assert not {"torch", "scipy.stats"} & set(finish(start(sys.executable, "-c", script))[0].split())
 
 
@@ -267,7 +267,7 @@ def test_a_faulty_task_stops_a_run_before_its_first_step(project, capsys):
 def test_evaluate_names_what_is_wrong(tmp_path, monkeypatch, capsys, arguments, cause):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "run.json").write_text("{}")
+    (tmp_path / "run" / "run.json").write_text('{"format": 2, "pins": {}}')
     (tmp_path / "text.txt").write_text("Rain")
     assert adapt("evaluate", *arguments) == 2
     assert cause in capsys.readouterr().err
