@@ -1,12 +1,52 @@
-"""The Python API, for notebooks and scripts. Each function imports its work when called."""
+"""The Python API, for notebooks and scripts. Functions import their libraries only when they are called."""
 
+import reprlib
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from adapt.errors import AdaptError
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers that an argument accepts. The limits are far above real use, to catch typing mistakes."""
+
+    minimum: int
+    maximum: int
+    kind: type[float] = int
+
+    def parse(self, name: str, value: object) -> float:
+        """Return the number, or raise an error that names the argument."""
+        with suppress(ValueError):
+            number = self.kind(str(value))
+            if self.minimum <= number <= self.maximum:
+                return number
+        expected = "a whole number" if self.kind is int else "a number"
+        raise AdaptError(
+            f"{name} cannot be {reprlib.repr(value)}. Give {expected} from {self.minimum} to {self.maximum}."
+        )
+
+
+MAX_NEW_TOKENS_RANGE = Range(1, 1_000_000)
+TEMPERATURE_RANGE = Range(0, 100, float)
+SEED_RANGE = Range(0, 2**32 - 1)
+# Sampling below this temperature is greedy in effect, and far below it the logits overflow.
+_GREEDY_TEMPERATURE = 1e-10
+
+
+def sampling_options(max_new_tokens: int, temperature: float, seed: int) -> dict[str, Any]:
+    """Check the settings for sampling, and return them as keyword arguments for `adapt.evaluation.talk`."""
+    temperature = TEMPERATURE_RANGE.parse("`temperature`", temperature)
+    return {
+        "tokens": MAX_NEW_TOKENS_RANGE.parse("`max_new_tokens`", max_new_tokens),
+        "temperature": temperature if temperature >= _GREEDY_TEMPERATURE else 0.0,
+        "seed": SEED_RANGE.parse("`seed`", seed),
+    }
 
 
 def run(
@@ -15,7 +55,7 @@ def run(
     until: str = "release",
     restart: bool = False,
 ) -> dict[str, Any] | None:
-    """Do what `adapt run` does, for a recipe's file or its keys. Returns the report, if it gets so far."""
+    """Run a recipe, given as a file or a dict, like `adapt run`. Return the report if the run makes one."""
     from adapt.console import show_log
     from adapt.files import read_json
     from adapt.pipeline import reaches, run_recipe
@@ -26,7 +66,7 @@ def run(
     from adapt.runs.relocation import find_run, open_recipe
 
     if until not in STEPS:
-        raise AdaptError(f"`until` is one of {', '.join(STEPS)}, not {until!r}.")
+        raise AdaptError(f"`until` must be one of {', '.join(STEPS)}, not {until!r}.")
     show_log()
     if isinstance(recipe, Mapping):
         loaded = find_run(recipe_from_dict(recipe, overrides), None, restart=restart)
@@ -42,7 +82,7 @@ def run(
 
 
 def _drop_locals(error: BaseException | None) -> None:
-    """A notebook keeps its last traceback, whose frames would keep the model on the GPU for the next run."""
+    """Free the model's GPU memory. A notebook keeps its last traceback, whose frames refer to the model."""
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
@@ -62,16 +102,17 @@ def generate(
     """
     from adapt.runs.relocation import locate_model
 
-    if max_new_tokens < 1 or not temperature >= 0 or not 0 <= seed < 2**32:
-        raise AdaptError("`max_new_tokens` must be positive, `temperature` 0 or more, and `seed` 32 bits.")
+    sampling = sampling_options(max_new_tokens, temperature, seed)
     if not isinstance(prompt, str) and not (prompt and all(map(_is_turn, prompt))):
-        raise AdaptError('`prompt` is a text, or a list of turns such as {"role": "user", "content": "Hi"}.')
+        raise AdaptError(
+            '`prompt` must be a text, or a list of turns like {"role": "user", "content": "Hi"}.'
+        )
     folder = locate_model(str(model))
 
     from adapt.evaluation import talk
 
     given = prompt if isinstance(prompt, str) else list(map(dict, prompt))
-    return talk.generate(folder, given, tokens=max_new_tokens, temperature=temperature, seed=seed)
+    return talk.generate(folder, given, **sampling)
 
 
 def _is_turn(turn: object) -> bool:
@@ -94,14 +135,14 @@ def extend_tokenizer(
     from adapt.files import atomic_folder, require_unused
     from adapt.hub import PinnedHub
     from adapt.recipe import TokenizerSettings
-    from adapt.recipe.values import MOST_ENTRIES
+    from adapt.recipe.values import MAX_VOCAB_SIZE
 
     folder = Path(output)
     texts = [] if isinstance(documents, str) else list(filter(str.strip, documents))
     if not texts:
-        raise AdaptError("`documents` should be a list of texts, or an open file, and not empty.")
-    if new_tokens is not None and not 0 < new_tokens <= MOST_ENTRIES:
-        raise AdaptError(f"`new_tokens` must be positive, and at most {MOST_ENTRIES:,}.")
+        raise AdaptError("`documents` must be a list of texts or an open file, and must not be empty.")
+    if new_tokens is not None and not 0 < new_tokens <= MAX_VOCAB_SIZE:
+        raise AdaptError(f"`new_tokens` must be positive, and at most {MAX_VOCAB_SIZE:,}.")
     require_unused(folder)
     show_log()
     settings = TokenizerSettings(new_tokens=new_tokens)

@@ -1,11 +1,10 @@
-"""The `adapt` command: for each subcommand, its arguments and then its work.
+"""The `adapt` command: each subcommand declares its arguments, and then calls a package to do the work.
 
 Each imports its libraries only when it runs, so that `--help` and a mistyped flag answer at once.
 """
 
 import errno
 import json
-import reprlib
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
@@ -15,37 +14,36 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from adapt import api
 from adapt.errors import AdaptError, Stopped
 from adapt.registry import STEPS
 
 _MODEL_HELP = "a Hub id, a model's folder or a run folder"
 _QUANTIZATIONS = ("q8_0", "q6_k", "q5_k_m", "q5_k_s", "q4_k_m", "q4_k_s", "q4_0", "q3_k_m", "q2_k")
-# Faults of the file system that are the user's to mend, and so get no traceback.
+# The user can fix these file system errors, so they are shown without a traceback.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BAD_PATH = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG)
-# The range of each numeric flag. The limits are well above any real use, and catch a slip of the finger.
+_VOCAB_SIZE_RANGE = api.Range(1, 2_000_000)
 _RANGES = {
-    "--control": (1, 50_000),  # With the largest batch, this is the limit of a training budget.
-    "--vocab-size": (1, 2_000_000),
-    "--multi-vocab-size": (1, 2_000_000),
-    "--min-frequency": (1, 1_000_000_000),
-    "--max-new-tokens": (1, 1_000_000),
-    "--temperature": (0, 100),
-    "--seed": (0, 2**32 - 1),
+    "--control": api.Range(1, 50_000),  # With the largest batch, this is the limit of a training budget.
+    "--vocab-size": _VOCAB_SIZE_RANGE,
+    "--multi-vocab-size": _VOCAB_SIZE_RANGE,
+    "--min-frequency": api.Range(1, 1_000_000_000),
+    "--max-new-tokens": api.MAX_NEW_TOKENS_RANGE,
+    "--temperature": api.TEMPERATURE_RANGE,
+    "--seed": api.SEED_RANGE,
 }
-# Sampling below this temperature is greedy in effect, and far below it the logits overflow.
-_GREEDY_TEMPERATURE = 1e-10
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 2 for a fault in the user's input, and 128 plus the number of a signal."""
+    """Run a command and return its exit status: 2 for invalid input, or 128 plus the number of a signal."""
     arguments = sys.argv[1:] if arguments is None else arguments
     parser = ArgumentParser(prog="adapt", description="Teach a pretrained LLM a new language.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (declare, execute) in COMMANDS.items():
         declare(subparsers.add_parser(name, help=execute.__doc__, description=execute.__doc__))
     if not arguments or arguments[0] not in COMMANDS:
-        parser.parse_args(arguments)  # Prints the help or the fault, and exits.
+        parser.parse_args(arguments)  # Prints the help or an error, and exits.
     _, execute = COMMANDS[arguments[0]]
     try:
         # Intermixed, so that overrides may stand after flags.
@@ -61,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.errno not in (*_NO_ROOM, *_BAD_PATH):
             raise
-        print(f"error: {error}. Mend that, and the same command goes on.", file=sys.stderr)
+        print(f"error: {error}. Fix this, then run the same command to continue.", file=sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
         return 128 + interrupt.signal if isinstance(interrupt, Stopped) else 130
@@ -80,7 +78,7 @@ def _run_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--until", choices=STEPS, default=STEPS[-1], metavar="STEP", help="the last step to run: %(choices)s"
     )
-    parser.add_argument("--restart", action="store_true", help="move earlier training aside and train anew")
+    parser.add_argument("--restart", action="store_true", help="move earlier training aside and start again")
 
 
 def _run(options: Namespace) -> None:
@@ -95,13 +93,13 @@ def _run(options: Namespace) -> None:
 def _check_arguments(parser: ArgumentParser) -> None:
     _recipe_arguments(parser)
     parser.add_argument(
-        "--pilot", action="store_true", help="time a few real steps, and keep nothing of them"
+        "--pilot", action="store_true", help="time a few real training steps, then discard them"
     )
     _add_number(
         parser,
         "--control",
         metavar="STEPS",
-        help="train so many steps with the new tokens and without, and compare the two",
+        help="train this many steps with and without the new tokens, and compare the results",
     )
 
 
@@ -115,12 +113,12 @@ def _check(options: Namespace) -> None:
 
 
 def _new_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the run's name; its language is a good one")
-    parser.add_argument("--chat", action="store_true", help="for an assistant that people can chat with")
+    parser.add_argument("name", metavar="NAME", help="a name for the run, such as its language")
+    parser.add_argument("--chat", action="store_true", help="write a recipe for a chat assistant")
 
 
 def _new(options: Namespace) -> None:
-    """Write a recipe to start from, as NAME.yaml, and the schema with which editors complete it."""
+    """Write a recipe to start from, as NAME.yaml, and a schema for completion in editors."""
     from adapt.recipe.starter import write_starter
 
     _require_utf8(options.name, "The name")
@@ -130,47 +128,42 @@ def _new(options: Namespace) -> None:
 
 def _tokenizers_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--corpus", type=Path, required=True, metavar="DIR", help="holds <lang>_*.txt files, gzipped or not"
+        "--corpus",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="a folder of <lang>_*.txt files, which may be compressed",
     )
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--all", action="store_true", help="every language and `multi` (the default)")
-    which.add_argument("--lang", type=str.lower, metavar="CODE|multi", help="only this one")
+    which.add_argument("--lang", type=str.lower, metavar="CODE|multi", help="train only this tokenizer")
     for flag, default, meaning in (
-        ("--vocab-size", 16_000, "entries for one language"),
-        ("--multi-vocab-size", 32_000, "entries for all together"),
+        ("--vocab-size", 16_000, "vocabulary size for one language"),
+        ("--multi-vocab-size", 32_000, "vocabulary size for all languages together"),
         ("--min-frequency", 2, "the fewest occurrences for a merge"),
     ):
-        _add_number(parser, flag, default=default, metavar="N", help=f"{meaning} ({default})")
+        _add_number(parser, flag, default=default, metavar="N", help=f"{meaning} (default: {default})")
     parser.add_argument(
-        "--out-dir", type=Path, default=Path(), metavar="DIR", help="where bpe_<lang>.json goes (here)"
+        "--out-dir",
+        type=Path,
+        default=Path(),
+        metavar="DIR",
+        help="the folder for bpe_<lang>.json (default: the working directory)",
     )
 
 
 def _tokenizers(options: Namespace) -> None:
     """Train a BPE for each <lang>_*.txt of a folder, and one for all."""
-    from adapt.console import print_table
-    from adapt.tokenizer import MULTI, files_by_language, train_language
+    from adapt.tokenizer.per_language import train_languages
 
-    languages = files_by_language(options.corpus)
-    if options.lang and options.lang not in languages:
-        raise AdaptError(
-            f"{options.corpus} holds no {options.lang}_*.txt. Choose from {', '.join(languages)}."
-        )
-    try:
-        options.out_dir.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise AdaptError(f"Cannot make {options.out_dir}: {error.strerror}. Change --out-dir.") from error
-    rows = []
-    for language in [options.lang] if options.lang else languages:
-        documents = (text for file in languages[language] for text in _documents(file))
-        path = options.out_dir / f"bpe_{language}.json"
-        vocab_size = options.multi_vocab_size if language == MULTI else options.vocab_size
-        try:
-            entries, size = train_language(documents, path, vocab_size, options.min_frequency)
-        except AdaptError as error:
-            raise AdaptError(f"{language}: {error}") from error
-        rows.append([str(path), f"{entries:,}", f"{size:,}"])
-    print_table(["Tokenizer", "Entries", "Bytes of text"], rows)
+    train_languages(
+        options.corpus,
+        options.out_dir,
+        only=options.lang,
+        vocab_size=options.vocab_size,
+        multi_vocab_size=options.multi_vocab_size,
+        min_frequency=options.min_frequency,
+    )
 
 
 def _compare_arguments(parser: ArgumentParser) -> None:
@@ -192,29 +185,11 @@ def _compare_arguments(parser: ArgumentParser) -> None:
 
 def _compare(options: Namespace) -> None:
     """Show tokenizers side by side."""
-    from adapt.tokenizer import describe, open_tokenizer, print_comparison
-
-    def read(path: Path | None) -> list[str]:
-        texts = list(_documents(path)) if path else []
-        if path and not texts:
-            raise AdaptError(f"{path} holds no text. Give a file with a sentence or document on each line.")
-        return texts
+    from adapt.tokenizer.comparison import compare_tokenizers, print_comparison
 
     for text in options.show:
         _require_utf8(text, "A --show text")
-    if not options.text and (options.english or not options.show):
-        raise AdaptError("There is nothing to measure. Give --text FILE, or only --show TEXT.")
-    texts, english = read(options.text), read(options.english)
-    if english and len(english) != len(texts):
-        raise AdaptError(
-            f"{options.text} has {len(texts):,} lines and {options.english} has {len(english):,}. "
-            "Give --english a translation of the text, line for line."
-        )
-    paths = [_locate_tokenizer(name) for name in options.tokenizers]
-    results = [
-        {"tokenizer": name, **describe(open_tokenizer(path), texts, english, options.show)}
-        for name, path in zip(options.tokenizers, paths, strict=True)
-    ]
+    results = compare_tokenizers(options.tokenizers, options.text, options.english, options.show)
     if options.json:
         print(json.dumps(results, indent=2, ensure_ascii=False))
     else:
@@ -248,15 +223,16 @@ def _evaluate_arguments(parser: ArgumentParser) -> None:
 
 def _evaluate(options: Namespace) -> None:
     """Show models side by side: bits per byte, tasks and generation."""
+    from adapt.corpus import read_documents
     from adapt.evaluation.compare import compare
     from adapt.evaluation.summary import print_comparison
-    from adapt.recipe import load_recipe
+    from adapt.recipe import Source, load_recipe
     from adapt.release.comparison_page import check_page, write_page
 
     recipe = load_recipe(options.recipe) if options.recipe else None
     if twice := next((name for name in options.models if options.models.count(name) > 1), None):
         raise AdaptError(f"{twice} is named twice. Give each model once.")
-    texts = {name: list(_documents(Path(name))) for name in options.text}
+    texts = {name: list(read_documents(Source(path=Path(name)))) for name in options.text}
     if options.html:
         check_page(options.html)
     comparison = compare(options.models, texts, recipe)
@@ -278,32 +254,25 @@ def _generate_arguments(parser: ArgumentParser) -> None:
 def _sampling_arguments(parser: ArgumentParser, max_new_tokens: int) -> None:
     _add_number(parser, "--max-new-tokens", default=max_new_tokens, metavar="N", help="default: %(default)s")
     _add_number(
-        parser,
-        "--temperature",
-        float,
-        default=0.8,
-        help="0 takes the likeliest tokens (default: %(default)s)",
+        parser, "--temperature", default=0.8, help="0 takes the most likely tokens (default: %(default)s)"
     )
     _add_number(parser, "--seed", default=0, help="default: %(default)s")
 
 
-def _sampling(options: Namespace) -> dict[str, Any]:
-    temperature = options.temperature if options.temperature >= _GREEDY_TEMPERATURE else 0.0
-    return {"tokens": options.max_new_tokens, "temperature": temperature, "seed": options.seed}
-
-
 def _generate(options: Namespace) -> None:
     """Continue a prompt, to see what a model writes."""
-    from adapt.runs.relocation import locate_model
-
-    sampling = _sampling(options)
     _require_utf8(options.prompt, "The prompt")
-    folder = locate_model(options.model)
-
-    from adapt.evaluation.talk import generate
 
     prompt = [{"role": "user", "content": options.prompt}] if options.chat else options.prompt
-    print(generate(folder, prompt, **sampling))
+    print(
+        api.generate(
+            options.model,
+            prompt,
+            max_new_tokens=options.max_new_tokens,
+            temperature=options.temperature,
+            seed=options.seed,
+        )
+    )
 
 
 def _chat_arguments(parser: ArgumentParser) -> None:
@@ -316,7 +285,7 @@ def _chat(options: Namespace) -> None:
     """Talk with an assistant in the terminal. Each line is a turn, and Ctrl-D ends."""
     from adapt.runs.relocation import locate_model
 
-    sampling = _sampling(options)
+    sampling = api.sampling_options(options.max_new_tokens, options.temperature, options.seed)
     _require_utf8(options.system, "The system prompt")
     folder = locate_model(options.model)
 
@@ -326,13 +295,14 @@ def _chat(options: Namespace) -> None:
 
 
 def _typed_lines() -> Iterator[str]:
-    if is_terminal := sys.stdin.isatty():
-        with suppress(ImportError):  # Windows has none.
+    is_terminal = sys.stdin.isatty()
+    if is_terminal:
+        with suppress(ImportError):  # Windows has no readline.
             import readline  # noqa: F401 - it gives `input` editing and a history
     try:
         while True:
             line = input("> " if is_terminal else "").removeprefix("\ufeff").strip()
-            line.encode()
+            line.encode()  # This raises if the input had bytes that are not UTF-8.
             if line:
                 yield line
     except EOFError:
@@ -349,8 +319,10 @@ def _export_arguments(parser: ArgumentParser) -> None:
         metavar="STEP",
         help="a step, or `best` (default: the finished model, or else the latest)",
     )
-    parser.add_argument("--adapter", action="store_true", help="a peft adapter, with the new rows")
-    parser.add_argument("--gguf", action="store_true", help="with a Modelfile for Ollama; needs llama.cpp")
+    parser.add_argument("--adapter", action="store_true", help="write a peft adapter with the new embeddings")
+    parser.add_argument(
+        "--gguf", action="store_true", help="write GGUF and a Modelfile for Ollama; needs llama.cpp"
+    )
     parser.add_argument(
         "--quantize",
         type=str.lower,
@@ -411,18 +383,9 @@ COMMANDS = {
 }
 
 
-def _add_number(parser: ArgumentParser, flag: str, kind: type[float] = int, **options: Any) -> None:
+def _add_number(parser: ArgumentParser, flag: str, **options: Any) -> None:
     """Add a numeric flag that refuses a value outside its range while the command line is parsed."""
-    least, most = _RANGES[flag]
-
-    def parse(text: str) -> float:
-        with suppress(ValueError):
-            if least <= kind(text) <= most:
-                return kind(text)
-        number = "a whole number" if kind is int else "a number"
-        raise AdaptError(f"{flag} cannot be {reprlib.repr(text)}. Give {number} from {least} to {most}.")
-
-    parser.add_argument(flag, type=parse, **options)
+    parser.add_argument(flag, type=partial(_RANGES[flag].parse, flag), **options)
 
 
 def _require_utf8(argument: str, name: str) -> None:
@@ -430,21 +393,3 @@ def _require_utf8(argument: str, name: str) -> None:
         argument.encode()
     except UnicodeEncodeError:
         raise AdaptError(f"{name} is not UTF-8. Convert it, or set the terminal to UTF-8.") from None
-
-
-def _documents(path: Path) -> Iterator[str]:
-    from adapt.corpus import read_documents
-    from adapt.recipe import Source
-
-    return read_documents(Source(path=path))
-
-
-def _locate_tokenizer(name: str) -> Path:
-    from adapt.hub import PinnedHub
-
-    path = Path(name)
-    if path.is_file():
-        return path
-    if path.suffix in (".json", ".model"):
-        raise AdaptError(f"There is no file at {name}. Check the path.")
-    return PinnedHub().fetch_model(name, weights=False)

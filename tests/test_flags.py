@@ -5,13 +5,13 @@ from argparse import ArgumentParser
 import pytest
 
 from adapt import cli
-from adapt.recipe.values import MOST_ENTRIES
+from adapt.recipe.values import MAX_VOCAB_SIZE
 
 CHECK, TOKENIZERS = ["check", "absent.yaml"], ["tokenizers", "--corpus", "absent"]
 LIMITS = [
     (CHECK, "--control", 50_000),
-    (TOKENIZERS, "--vocab-size", MOST_ENTRIES),
-    (TOKENIZERS, "--multi-vocab-size", MOST_ENTRIES),
+    (TOKENIZERS, "--vocab-size", MAX_VOCAB_SIZE),
+    (TOKENIZERS, "--multi-vocab-size", MAX_VOCAB_SIZE),
     (TOKENIZERS, "--min-frequency", 10**9),
     *(
         (command, flag, most)

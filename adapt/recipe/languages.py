@@ -9,7 +9,7 @@ _SHARED_OR_UNKNOWN = {"Zyyy", "Zinh", "Zzzz"}
 
 
 def language_name(code: str, *, native: bool = False) -> str:
-    """The language's name in English or, if `native`, in the language itself. An unknown code stays."""
+    """Return the name in English or, if `native`, in the language itself. An unknown code is its own name."""
     from langcodes import Language
 
     language = Language.get(code)
@@ -23,7 +23,7 @@ def language_names(codes: Sequence[str]) -> str:
 
 
 def script_of(character: str) -> str | None:
-    """None for what no one script owns: spaces, punctuation, joiners, the danda."""
+    """Return the character's script, or None if scripts share it, as they do spaces and punctuation."""
     script = unicodedata.script(character)
     return None if script in _SHARED_OR_UNKNOWN else script
 

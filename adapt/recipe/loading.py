@@ -1,4 +1,4 @@
-"""From a YAML file and `key=value` overrides to a checked recipe."""
+"""Read a YAML file and `key=value` overrides into a validated recipe."""
 
 import json
 import os
@@ -28,21 +28,21 @@ _ALTERNATIVES = {
 }
 _STAGE_KEY = re.compile(r"training\.(stages|stage_overrides)\.(\d+)(\.\w+)?")
 
-# A run's own recipe holds its word lists in full. Any other has a few kilobytes, and is six levels deep.
-_MOST_BYTES = 20_000_000
-_MOST_LEVELS = 32
-_MOST_REPEATED_CHARACTERS = 1_000_000
-_MOST_KEY_CHARACTERS = 200
-_MOST_FAULTS = 100
-_TOO_DEEP = f"values are nested more than {_MOST_LEVELS} levels deep: check the brackets and the indentation"
-_TOO_REPEATED = f"aliases repeat more than {_MOST_REPEATED_CHARACTERS:,} characters in all: use fewer"
+# The recipe in a run folder includes its word lists. Other recipes have a few kilobytes and six levels.
+_MAX_BYTES = 20_000_000
+_MAX_LEVELS = 32
+_MAX_REPEATED_CHARACTERS = 1_000_000
+_MAX_KEY_CHARACTERS = 200
+_MAX_ERRORS = 100
+_TOO_DEEP = f"values are nested more than {_MAX_LEVELS} levels deep: check the brackets and the indentation"
+_TOO_REPEATED = f"aliases repeat more than {_MAX_REPEATED_CHARACTERS:,} characters in all: use fewer"
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 100
 
 
-class _PastLimit(yaml.MarkedYAMLError):
-    """Valid YAML that no recipe needs."""
+class _LimitExceeded(yaml.MarkedYAMLError):
+    """The YAML is valid, but larger or deeper than any recipe needs."""
 
 
 class _BoundedLoader(yaml.SafeLoader):
@@ -57,16 +57,16 @@ class _BoundedLoader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()
         self._level += 1
-        self._require(self._level <= _MOST_LEVELS, _TOO_DEEP, event)
+        self._require(self._level <= _MAX_LEVELS, _TOO_DEEP, event)
         node = super().compose_node(parent, index)
         assert node
         self._level -= 1
         if isinstance(event, yaml.AliasEvent):
-            self._require(node in self._extents, "an alias stands within its own anchor: remove it", event)
+            self._require(node in self._extents, "an alias is used within its own anchor: remove it", event)
             characters, levels = self._extents[node]
             self._repeated += characters
-            self._require(self._level + levels <= _MOST_LEVELS, _TOO_DEEP, event)
-            self._require(self._repeated <= _MOST_REPEATED_CHARACTERS, _TOO_REPEATED, event)
+            self._require(self._level + levels <= _MAX_LEVELS, _TOO_DEEP, event)
+            self._require(self._repeated <= _MAX_REPEATED_CHARACTERS, _TOO_REPEATED, event)
         else:
             self._extents[node] = self._extent(node)
         return node
@@ -81,7 +81,7 @@ class _BoundedLoader(yaml.SafeLoader):
     @staticmethod
     def _require(condition: bool, problem: str, event: yaml.Event) -> None:
         if not condition:
-            raise _PastLimit(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
+            raise _LimitExceeded(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
 
 
 class _TextLoader(_BoundedLoader):
@@ -104,10 +104,10 @@ class _TextLoader(_BoundedLoader):
 def load_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:
     try:
         with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
             raise AdaptError(
-                f"{path} has over {_MOST_BYTES // 10**6} MB, so it is no recipe. Check the path."
+                f"{path} has over {_MAX_BYTES // 10**6} MB, which is too large for a recipe. Check the path."
             )
         text = content.decode("utf-8-sig")
     except OSError as error:
@@ -117,35 +117,40 @@ def load_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:
     keys = _parse(text, path.resolve().parent, str(path))
     if not isinstance(keys, dict):
         raise AdaptError(
-            f"{path} holds no recipe. It needs `name`, `language`, `model.base` and `data.target`."
+            f"{path} is not a recipe. A recipe needs `name`, `language`, `model.base` and `data.target`."
         )
-    return _checked(keys, overrides, str(path))
+    return _validate(keys, overrides, str(path))
 
 
 def recipe_from_dict(keys: Mapping[str, Any], overrides: Iterable[str] = ()) -> Recipe:
-    """Read as a file in the working directory would be, where numbers too are text for the schema."""
+    """Read the keys like a recipe file in the working directory. As in a file, numbers are parsed as text."""
     try:
-        text = json.dumps(keys, default=lambda odd: dict(odd) if isinstance(odd, Mapping) else os.fspath(odd))
+        text = json.dumps(keys, default=_as_json)
     except (TypeError, ValueError) as error:
         raise AdaptError(f"A recipe holds only text, numbers, paths, lists and dicts: {error}.") from error
     plain = json.loads(text, parse_int=str, parse_float=str)
-    return _checked(_anchored(plain, Path.cwd()), overrides, "The recipe")
+    return _validate(_anchored(plain, Path.cwd()), overrides, "The recipe")
 
 
-def _checked(keys: dict[str, Any], overrides: Iterable[str], name: str) -> Recipe:
+def _as_json(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else os.fspath(value)
+
+
+def _validate(keys: dict[str, Any], overrides: Iterable[str], name: str) -> Recipe:
     for key, value in map(_parse_override, overrides):
         keys = _with_override(keys, key, value)
     try:
         return Recipe.model_validate(keys)
     except ValidationError as error:
         errors = error.errors()
-    if len(errors) > _MOST_FAULTS:
+    if len(errors) > _MAX_ERRORS:
         first = ".".join(map(str, errors[0]["loc"]))
         raise AdaptError(
-            f"{name} has {len(errors):,} faults, the first at {_BRIEF.repr(first)}. Is it a recipe?"
+            f"{name} has {len(errors):,} errors, the first at {_BRIEF.repr(first)}. Check that it is a "
+            f"recipe."
         )
-    faults = "".join(f"\n  {fault}" for fault in _faults(errors, keys))
-    raise AdaptError(f"{name} has these errors:{faults}")
+    lines = "".join(f"\n  {line}" for line in _describe_errors(errors, keys))
+    raise AdaptError(f"{name} has these errors:{lines}")
 
 
 def dump_recipe(recipe: Recipe) -> str:
@@ -159,18 +164,18 @@ def _parse(text: str, folder: Path, name: str) -> Any:
         return _anchored(yaml.load(spaced, _TextLoader), folder)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        if isinstance(error, _PastLimit):
+        if isinstance(error, _LimitExceeded):
             raise AdaptError(f"{name}{line}: {error.problem}.") from None
         raise AdaptError(
             f"{name}{line}: not valid YAML: {error.problem}. Indent with spaces, and put quotes "
             "around a value that starts with * or [, or holds a colon."
         ) from error
-    except Exception as error:  # For a faulty escape or `!!tag`, PyYAML raises whatever it runs into.
+    except Exception as error:  # PyYAML raises many kinds of error for an invalid escape or `!!tag`.
         raise AdaptError(f"{name} is not valid YAML: {error}. Save it as plain UTF-8 text.") from error
 
 
 def _anchored(value: Any, folder: Path) -> Any:
-    """With every text remembering the folder that it is relative to, should it prove to be a path."""
+    """Attach `folder` to every string, so that a string that is a path can be resolved against it."""
     if isinstance(value, dict):
         return {key: _anchored(item, folder) for key, item in value.items()}
     if isinstance(value, list):
@@ -182,13 +187,13 @@ def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, value = override.partition("=")
     if not (key and equals):
         raise AdaptError(f"Cannot read the override {override!r}. Write key=value, as in seed=1.")
-    if len(key) > _MOST_KEY_CHARACTERS:
-        raise AdaptError(f"The override {_BRIEF.repr(key)} is longer than any key. Check it.")
+    if len(key) > _MAX_KEY_CHARACTERS:
+        raise AdaptError(f"The override {_BRIEF.repr(key)} is longer than any key. Write key=value.")
     return key, _parse(value, Path.cwd(), f"The override {key}")
 
 
 def _with_override(keys: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
-    """A key of a stage that the recipe does not list goes to `stage_overrides`, until that stage is known."""
+    """Apply an override. A key of a stage that the recipe does not list is kept in `stage_overrides`."""
     training = keys.get("training")
     training = training if isinstance(training, dict) else {}
     listed = len(as_list(training.get("stages")))
@@ -211,12 +216,12 @@ def _with_override(keys: dict[str, Any], key: str, value: Any) -> dict[str, Any]
 
 
 def _with_value(node: Any, path: Sequence[str], value: Any, key: str) -> Any:
-    """A copy of `node` with the value at that path. `key` is the whole path, for messages."""
+    """Return a copy of `node` with the value at that path. `key` is the whole path, for messages."""
     if not path:
         return value
     step, rest = path[0], path[1:]
     if isinstance(node, list) or (step.isdecimal() and not (isinstance(node, dict) and step in node)):
-        entries = [] if node is None else list(node) if isinstance(node, list) else [node]
+        entries = list(as_list(node))
         if not step.isdecimal() or int(step) > len(entries):
             raise AdaptError(f"{key}: `{step}` should be a list position from 0 to {len(entries)}.")
         index = int(step)
@@ -236,8 +241,8 @@ def _with_value(node: Any, path: Sequence[str], value: Any, key: str) -> Any:
     return {**node, step: _with_value(node.get(step), rest, value, key)}
 
 
-def _faults(errors: list[ErrorDetails], keys: dict[str, Any]) -> Iterator[str]:
-    """pydantic's errors, in the words of someone who wrote YAML."""
+def _describe_errors(errors: list[ErrorDetails], keys: dict[str, Any]) -> Iterator[str]:
+    """Yield a line for each of pydantic's errors, in terms of the YAML that the user wrote."""
     suggestions = Suggestions(keys, [error["loc"] for error in errors if error["type"] == "extra_forbidden"])
     for error in errors:
         location = error["loc"]
@@ -251,7 +256,7 @@ def _faults(errors: list[ErrorDetails], keys: dict[str, Any]) -> Iterator[str]:
         elif error["type"] in ("model_type", "dict_type"):
             yield f"{key}: expected `key: value` entries, not {_BRIEF.repr(error['input'])}."
         elif error["type"] == "too_short":
-            # A list whose only entry is faulty also counts as empty.
+            # A list whose only entry is invalid also counts as empty.
             if not error["input"]:
                 yield f"{key}: needs at least one entry."
         else:

@@ -11,7 +11,8 @@ from pydantic_core import core_schema
 
 from adapt.errors import AdaptError
 from adapt.files import Json, write_json
-from adapt.recipe.schema import Recipe, Source
+from adapt.recipe.data import Source
+from adapt.recipe.schema import Recipe
 from adapt.recipe.values import UNDETERMINED
 
 SCHEMA_FILE = "adapt.schema.json"
@@ -21,7 +22,7 @@ name: {name}
 language: {language}  # {language_note}
 
 model:
-  # Small and open, to try things out. For a real run, take one such as meta-llama/Llama-3.2-1B{tuned}.
+  # A small open model for a first try. For a real run, use one such as meta-llama/Llama-3.2-1B{tuned}.
   base: HuggingFaceTB/SmolLM2-135M{tuned}
 
 data:
@@ -34,7 +35,7 @@ data:
   # pivot: eng  # their other language
   # replay: [english/]  # text that the model should not forget
 {chat_data}
-# All else follows from the size of the text, and `adapt check` shows the plan. To choose for yourself:
+# Other settings follow from the size of the text, and `adapt check` shows them. To set them yourself:
 # tokenizer: {{new_tokens: 8000}}
 # training: {{tokens: 20M}}
 # tracking: {{wandb: my-project}}
@@ -60,7 +61,7 @@ _TO_OLLAMA = """\
 
 
 def write_starter(target: Path, *, chat: bool = False) -> Path:
-    """`target` is a name, perhaps with a folder or a YAML suffix. Returns the recipe's path."""
+    """Write the recipe and return its path. `target` is a name, optionally with a folder or a suffix."""
     if target.name in ("", ".."):
         raise AdaptError("Give the recipe a name, as in `adapt new kannada`.")
     path = target if target.suffix in (".yaml", ".yml") else target.with_name(f"{target.name}.yaml")
@@ -87,7 +88,7 @@ def write_starter(target: Path, *, chat: bool = False) -> Path:
 
 
 def _language_named(name: str) -> str | None:
-    """The ISO 639-3 code that a name such as `kan`, `kn`, `kannada-small` or `ಕನ್ನಡ` stands for."""
+    """Return the ISO 639-3 code that a name such as `kan`, `kn`, `kannada-small` or `ಕನ್ನಡ` stands for."""
     if re.fullmatch("[a-z]{3}", name) and Language.get(name).is_valid():
         return name
     word = re.split("[-_.]", name)[0]
@@ -101,7 +102,7 @@ def _language_named(name: str) -> str | None:
 
 
 _AMOUNT = {"type": "string", "pattern": r"^\d[\d_., ]*([eE]\+?\d+)?\s*[A-Za-z]*$"}
-# What else each of the schema's validators takes, by its name.
+# The other forms of input that a validator accepts, by the name of its function.
 _ALSO_WRITTEN: dict[str, Json] = {
     "_count": _AMOUNT,
     "_size": _AMOUNT,
@@ -113,7 +114,7 @@ _ALSO_WRITTEN: dict[str, Json] = {
 
 
 class _AsWritten(GenerateJsonSchema):
-    """pydantic describes what a key holds once read. An editor needs what may be written, such as `20M`."""
+    """Describes what a user may write, such as `20M`. By default pydantic describes the parsed value."""
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> Json:
         described, reader = super().function_before_schema(schema), schema["function"]["function"].__name__
@@ -131,7 +132,7 @@ class _AsWritten(GenerateJsonSchema):
         }
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Json:
-        """A key that is left blank takes its default."""
+        """Allow null, because a key that is left blank takes its default."""
         described = super().default_schema(schema)
         default = {"default": described.pop("default")} if "default" in described else {}
         return self.get_flattened_anyof([described, {"type": "null"}]) | default

@@ -18,20 +18,20 @@ from adapt.recipe.schema import Recipe
 from adapt.recipe.values import Inapplicable, Section, as_list
 
 Place = tuple[int | str, ...]
-"""A key with those above it, and with its positions in lists."""
+"""The path to a key: the keys above it and its positions in lists."""
 
-# With a key's default and choices, these hold a value of its type for nearly every key.
+# For nearly every key, one of these values, its default or one of its choices has the right type.
 _SAMPLE_VALUES = ("16", "true", ())
 
 
 class Suggestions:
-    """For a recipe's `keys`, of which those at these places are `unknown`."""
+    """Suggests replacements for the keys at the `unknown` places of a recipe."""
 
     def __init__(self, keys: dict[str, Any], unknown: Sequence[Place]) -> None:
         for place in unknown:
             keys = _with_key(keys, place, None)
         self._keys = keys
-        self._other_faults = _errors(keys)
+        self._other_errors = _errors(keys)
 
     def instead_of(self, place: Place, value: Any) -> str:
         parents, name = place[:-1], str(place[-1]).lower()
@@ -65,13 +65,13 @@ class Suggestions:
         return next((place for place in free if not self._new_errors(place, value)), None)
 
     def _new_errors(self, place: Place, value: Any) -> list[ErrorDetails]:
-        known = {(error["loc"], error["msg"]) for error in self._other_faults}
+        known = {(error["loc"], error["msg"]) for error in self._other_errors}
         errors = _errors(_with_key(self._keys, place, value))
         return [error for error in errors if (error["loc"], error["msg"]) not in known]
 
 
 def places(section: type[Section], above: Place = ()) -> Iterator[Place]:
-    """Yield every key's place. Of several entries, that is in the first."""
+    """Yield the place of every key. For a list or a mapping of sections, use its first entry."""
     for name, field in section.model_fields.items():
         yield (*above, name)
         if inner := _section_in(field):
@@ -118,7 +118,7 @@ def _value_at(node: Any, place: Place) -> Any:
 
 
 def _with_key(node: Any, place: Place, value: Any) -> Any:
-    """A copy of `node` with the value at that place, or with nothing there if the value is None."""
+    """Return a copy of `node` with the value at that place. A value of None removes the key."""
     step, *rest = place
     entries = _entries(node, step)
     entries[step] = _with_key(entries.get(step), tuple(rest), value) if rest else value
@@ -128,7 +128,7 @@ def _with_key(node: Any, place: Place, value: Any) -> Any:
 
 
 def _entries(node: Any, step: int | str) -> dict[Any, Any]:
-    """What `node` holds, with a single entry taken for a list of one, and a bare path for a source."""
+    """Return the entries of `node`. A single entry counts as a list of one, and a bare path as a source."""
     if isinstance(step, int):
         return dict(enumerate(as_list(node)))
     return dict(node) if isinstance(node, dict) else {"path": node} if node else {}

@@ -16,12 +16,13 @@ UNDETERMINED = "und"
 """The ISO 639-3 code for a language that has not been named."""
 
 MOST_TOKENS = 10**12
-"""Of a budget. Continued pretraining has rarely taken half of this."""
-MOST_ENTRIES = 2 * 10**6
-"""Of a vocabulary. The largest in use has under half of this."""
+"""The largest training budget. Continued pretraining has rarely used half of this."""
+MAX_VOCAB_SIZE = 2 * 10**6
+"""The largest vocabularies in use have fewer than half as many tokens."""
 
 # The libraries count in 64 bits.
-_MOST_OF_ANYTHING = 10**18
+_MAX_AMOUNT = 10**18
+_MAX_WORD_LIST_BYTES = 10_000_000  # About a million words.
 _AMOUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([a-z]*)")
 _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _BYTE_UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -37,7 +38,7 @@ def _amount(value: Any, units: dict[str, int], example: str) -> Any:
         text = re.sub("[, ]", "", text)
     if (match := _AMOUNT.fullmatch(text)) and match[2] in units:
         amount = Decimal(match[1]) * units[match[2]]
-        if amount > _MOST_OF_ANYTHING:
+        if amount > _MAX_AMOUNT:
             raise ValueError(f"{reprlib.repr(str(value))} is far too large: give {example}")
         if amount == int(amount):
             return int(amount)
@@ -53,7 +54,7 @@ def _size(value: Any) -> Any:
 
 
 def at_most(limit: int) -> AfterValidator:
-    """A limit well above any real use, so that a slip of the finger costs neither hours nor the memory."""
+    """Refuse values above `limit`, so that a typing mistake does not use up hours or all the memory."""
 
     def check(value: float) -> float:
         if value > limit:
@@ -103,7 +104,7 @@ Scripts = Annotated[tuple[Annotated[Text, AfterValidator(_script_code)], ...], B
 
 
 class Origin(str):
-    """A recipe's text value, which remembers the folder that it is relative to if it is a path."""
+    """A string from a recipe, with the folder that it is relative to if it is used as a path."""
 
     folder: Path
 
@@ -115,9 +116,27 @@ class Origin(str):
 
 
 def locate(value: str) -> Path:
-    """The absolute path that a value names: beside its recipe, or else under the working directory."""
+    """Return the absolute path of a value, which is relative to its recipe or to the working directory."""
     folder = value.folder if isinstance(value, Origin) else Path.cwd()
     return folder / os.path.expanduser(value)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def read_list(file: str, entries: str) -> str:
+    """Return the text of a file that holds a list. `entries` says what it lists, for error messages."""
+    path = locate(file)
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe has no size, and may never end.
+            raise ValueError(f"{path} is not a regular file: save the {entries} in one, or give [a, list]")
+        if path.stat().st_size > _MAX_WORD_LIST_BYTES:
+            raise ValueError(f"{path} has over {_MAX_WORD_LIST_BYTES // 10**6} MB: list only {entries}")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read {path} ({error.strerror}): give a file or [a, list]") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 (byte {error.start}): save it as UTF-8") from error
+    if not text.strip():
+        raise ValueError(f"{path} is empty: list the {entries} in it, one on each line")
+    return text
 
 
 def _located(value: Any) -> Any:
@@ -130,7 +149,7 @@ LocalPath = Annotated[Path, BeforeValidator(_located), AfterValidator(Path.absol
 
 
 class Inapplicable(ValueError):
-    """A key that its neighbours rule out, whatever its value. No suggestion names such a key."""
+    """Raised for a key that other keys rule out, whatever its value. Such a key is never suggested."""
 
 
 class Section(BaseModel):
@@ -146,9 +165,9 @@ class Section(BaseModel):
         return {key: value for key, value in keys.items() if value is not None or key not in cls.model_fields}
 
     def chosen(self, **options: Any) -> dict[str, Any]:
-        """The keys that differ from their defaults, so that a key added later alters no fingerprint."""
+        """Return the keys that differ from their defaults, so that adding a key changes no fingerprint."""
         return self.model_dump(mode="json", exclude_defaults=True, **options)
 
     def fingerprint(self, name: str, **options: Any) -> dict[str, Any]:
-        """The chosen keys by their full names, given the section's."""
+        """Return the chosen keys under their full names. `name` is the name of the section."""
         return {f"{name}.{key}": value for key, value in self.chosen(**options).items()}

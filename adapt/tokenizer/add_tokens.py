@@ -1,7 +1,7 @@
 """`method: add_tokens`: train a SentencePiece BPE on the target text, and add the pieces that the base lacks.
 
 This is the classic way to extend a vocabulary, as in Chinese LLaMA (Cui et al., arXiv:2304.08177). The pieces
-are learnt without regard to the base, so some do not work in it. Those are left out and counted.
+are learned without regard to the base, so some do not work in it. Those are left out and counted.
 """
 
 import json

@@ -201,7 +201,7 @@ def _spelling_warnings(sample: Json, result: TextTokenizer) -> list[str]:
 def _log_summary(summary: Json) -> None:
     if sample := summary.get("sample"):
         total = sample["bytes_used"] + sample["bytes_skipped"]
-        log.info("The tokenizer was learnt from %s of %s bytes.", f"{sample['bytes_used']:,}", f"{total:,}")
+        log.info("The tokenizer was learned from %s of %s bytes.", f"{sample['bytes_used']:,}", f"{total:,}")
     log.info("It has %s entries, %s of them new.", f"{summary['vocab_size']:,}", f"{summary['new_tokens']:,}")
 
     base, result = summary["base"], summary["result"]

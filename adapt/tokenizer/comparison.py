@@ -7,8 +7,11 @@ from pathlib import Path
 from sentencepiece import SentencePieceProcessor
 
 from adapt.console import print_table
+from adapt.corpus import read_documents
 from adapt.errors import AdaptError
 from adapt.files import Json
+from adapt.hub import PinnedHub
+from adapt.recipe import Source
 from adapt.tokenizer.folder import METASPACE, Spelling, TextTokenizer, is_text, load, read_backend
 from adapt.tokenizer.metrics import Measurable, measure, ratio
 
@@ -24,6 +27,42 @@ _ROWS: dict[str, Callable[[Json], str]] = {
     "Byte fragments": lambda metrics: f"{metrics['fragment_tokens']:,}",
     "Encoding, MB/s": lambda metrics: _decimal(metrics["bytes_per_second"] / 1e6),
 }
+
+
+def compare_tokenizers(
+    names: Sequence[str], text_file: Path | None, english_file: Path | None, shown: Sequence[str]
+) -> list[Json]:
+    """Return the metrics of each tokenizer on the text, and the pieces into which it cuts `shown`."""
+    if not text_file and (english_file or not shown):
+        raise AdaptError("There is nothing to measure. Give --text FILE, or only --show TEXT.")
+    texts = _read_texts(text_file) if text_file else []
+    english = _read_texts(english_file) if english_file else []
+    if english and len(english) != len(texts):
+        raise AdaptError(
+            f"{text_file} has {len(texts):,} lines and {english_file} has {len(english):,}. "
+            "Give --english a translation of the text, line for line."
+        )
+    paths = [_locate_tokenizer(name) for name in names]
+    return [
+        {"tokenizer": name, **describe(open_tokenizer(path), texts, english, shown)}
+        for name, path in zip(names, paths, strict=True)
+    ]
+
+
+def _read_texts(path: Path) -> list[str]:
+    texts = list(read_documents(Source(path=path)))
+    if not texts:
+        raise AdaptError(f"{path} holds no text. Give a file with a sentence or document on each line.")
+    return texts
+
+
+def _locate_tokenizer(name: str) -> Path:
+    path = Path(name)
+    if path.is_file():
+        return path
+    if path.suffix in (".json", ".model"):
+        raise AdaptError(f"There is no file at {name}. Check the path.")
+    return PinnedHub().fetch_model(name, weights=False)
 
 
 def open_tokenizer(path: Path) -> Measurable:
@@ -55,19 +94,20 @@ def describe(
 
 
 def readable_pieces(tokenizer: Measurable, text: str) -> list[Json]:
-    """Cut a text into tokens for display. Parts of a character are joined until it is whole, and counted."""
+    """Cut a text into tokens for display. Tokens that are parts of one character are joined and counted."""
     pieces = []
     pending = []
     for index in tokenizer.encode([text])[0]:
         pending.append(tokenizer.bytes_of(index))
-        if is_text(data := b"".join(pending)):
+        data = b"".join(pending)
+        if is_text(data):
             pieces.append({"text": data.decode(), "tokens": len(pending)})
             pending = []
     return pieces
 
 
 def print_comparison(results: list[Json]) -> None:
-    """Print what `describe` returned for each tokenizer, whose name is under `tokenizer`."""
+    """Print the results of `compare_tokenizers` as a table."""
     if "tokens" in results[0]:
         rows = [[title, *map(cell, results)] for title, cell in _ROWS.items()]
         if "cost_against_english" in results[0]:

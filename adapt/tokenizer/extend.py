@@ -1,12 +1,12 @@
 """`method: extend`: continue the base's BPE training on the target text.
 
-New merges are learnt from the base's own segmentation and appended to its merges, so each new token forms
+New merges are learned from the base's own segmentation and appended to its merges, so each new token forms
 from its own bytes. The tokens of a separately trained vocabulary often do not. This is the continued BPE
 training of Purason et al., "Teaching Old Tokenizers New Words" (arXiv:2512.03989), with three additions:
 
-- Only tokens of the target scripts are learnt, so other text keeps its ids (`sample.py`).
+- Only tokens of the target scripts are learned, so other text keeps its ids (`sample.py`).
 - The pre-tokenizer is changed where it cuts those scripts' words (`pretokenizer.py`).
-- Their characters become single tokens before any longer token is learnt (`_add_characters`).
+- Their characters become single tokens before any longer token is learned (`_add_characters`).
 """
 
 import re
@@ -27,17 +27,17 @@ from adapt.tokenizer.sample import Sample, TargetScripts, choose_scripts, count_
 # Without `new_tokens`, the corpus sets the size: every merge that occurs this often, up to this many. Both
 # are judgements. A rarer token saves little and its embedding gets few updates, and each one adds parameters.
 DEFAULT_OCCURRENCES = 20
-DEFAULT_MOST_NEW_TOKENS = 32_000
+DEFAULT_MAX_NEW_TOKENS = 32_000
 # In characters, and longer than most words. Unbounded, a repeated sentence without spaces becomes one token.
-_LONGEST_TOKEN = 32
+_MAX_TOKEN_LENGTH = 32
 # A share of the sample's characters. It is a judgement: a rarer character does not justify a byte prefix that
 # changes the ids of another script.
-_WORTH_A_SHARED_PREFIX = 1e-4
+_MIN_SHARE_FOR_SHARED_PREFIX = 1e-4
 
 
 def extend(settings: TokenizerSettings, base: Base, sample: Sample, other: Sequence[str]) -> TrainedTokenizer:
     """Add tokens for the sample's scripts to the base. `other` is text whose ids should not change."""
-    limit = settings.new_tokens or DEFAULT_MOST_NEW_TOKENS
+    limit = settings.new_tokens or DEFAULT_MAX_NEW_TOKENS
     default_min_count = DEFAULT_MIN_FREQUENCY if settings.new_tokens else DEFAULT_OCCURRENCES
     min_count = settings.min_frequency or default_min_count
     scripts, warnings = choose_scripts(settings.scripts, sample, base.tokenizer)
@@ -124,7 +124,7 @@ def _add_characters(
     # No later merge can take those apart, so the merges that assemble a character rank before the base's.
     assembled = []
     affected: set[str] = set()
-    rare_count = _WORTH_A_SHARED_PREFIX * counts.total()
+    rare_count = _MIN_SHARE_FOR_SHARED_PREFIX * counts.total()
     for character in lacking:
         data = character.encode()
         prefixes = [data[:length] for length in range(2, len(data))]
@@ -179,7 +179,7 @@ def _grow(
         if BYTE_TOKEN.fullmatch(left) or BYTE_TOKEN.fullmatch(right):
             return False
         data = spelling.bytes_of(left + right)
-        return scripts.has_token(data) and len(data.decode(errors="ignore")) <= _LONGEST_TOKEN
+        return scripts.has_token(data) and len(data.decode(errors="ignore")) <= _MAX_TOKEN_LENGTH
 
     for left, right in learn_merges(symbols, weights, vocabulary.tokens(), admits, min_count):
         vocabulary.merge_last(left, right)

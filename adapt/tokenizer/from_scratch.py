@@ -58,7 +58,7 @@ _BPE_PATTERNS = {
 }
 
 NORMAL_PIECE = ModelProto.SentencePiece.NORMAL  # Neither a special token nor a byte.
-_LONGEST_UNIGRAM_PIECE = 16  # SentencePiece's default.
+_DEFAULT_MAX_PIECE_LENGTH = 16  # SentencePiece's default.
 # Scores are rounded to 1/64, so that their sums are exact. Otherwise the two libraries round differently,
 # and break ties between segmentations differently.
 _SCORE_STEPS = 64
@@ -153,7 +153,7 @@ def train_unigram(settings: TokenizerSettings, sample: Sample) -> TrainedTokeniz
             vocab_size=settings.vocab_size,
             character_coverage=settings.character_coverage,
             byte_fallback=settings.byte_fallback,
-            max_sentencepiece_length=settings.max_piece_length or _LONGEST_UNIGRAM_PIECE,
+            max_sentencepiece_length=settings.max_piece_length or _DEFAULT_MAX_PIECE_LENGTH,
             split_by_unicode_script=pre_tokenizer == "script",
             split_by_number=pre_tokenizer == "script",
             **_special_token_options(settings),
@@ -290,7 +290,7 @@ def _text_normalizers(name: str) -> list[normalizers.Normalizer]:
 
 
 def _without_reserved(passages: Iterable[str], settings: TokenizerSettings, rare: str = "") -> Iterator[str]:
-    """Cut out `rare` characters and the names of special and byte tokens, so that they are not learnt."""
+    """Cut out `rare` characters and the names of special and byte tokens, so that they are not learned."""
     reserved = [*map(re.escape, settings.special_texts), BYTE_TOKEN.pattern]
     if rare:
         reserved.append(f"[{re.escape(rare)}]")

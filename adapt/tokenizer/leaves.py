@@ -28,7 +28,7 @@ _TOLERATED_CHANGE = 0.002
 # Of a text's tokens. A judgement: below it, a script is only quoted, as in a name or a formula.
 _KEPT_SCRIPT_SHARE = 0.001
 # A rare word recurs within its document, so the folds are long stretches of text, yet fit the memory.
-_FOLDS, _MOST_FOLD_TOKENS = 20, 10_000_000
+_FOLDS, _MAX_FOLD_TOKENS = 20, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Usage:
     def of(cls, streams: Iterable[NDArray[np.integer]], vocab_size: int) -> Self:
         counts, folds = np.zeros((2, vocab_size), np.int64)
         for stream in streams:
-            for fold in np.array_split(stream, max(_FOLDS, math.ceil(len(stream) / _MOST_FOLD_TOKENS))):
+            for fold in np.array_split(stream, max(_FOLDS, math.ceil(len(stream) / _MAX_FOLD_TOKENS))):
                 found = np.bincount(fold, minlength=vocab_size)
                 counts += found
                 folds += found > 0
@@ -63,7 +63,7 @@ def unused_tokens(
     familiar = [index for index in reversed(range(base_size)) if scripts[index] <= kept_scripts]
     folds = np.sum([usage.folds for usage in texts], axis=0)
     if share is None:
-        familiar = familiar[: min(_spare_tokens(usage.counts, folds, familiar) for usage in texts)]
+        familiar = familiar[: min(_count_droppable(usage.counts, folds, familiar) for usage in texts)]
     unused = [index for index in (*foreign, *familiar) if not folds[index]]
     return unused if share is None else unused[: round(share * base_size)]
 
@@ -80,7 +80,7 @@ def _scripts_in(usage: Usage, scripts: Sequence[set[str]]) -> set[str]:
     return {script for script, count in counts.items() if count >= least}
 
 
-def _spare_tokens(counts: Counts, folds: Counts, candidates: Sequence[int]) -> int:
+def _count_droppable(counts: Counts, folds: Counts, candidates: Sequence[int]) -> int:
     """How many of the first candidates more of this text will hardly miss, if the unused among them go.
 
     This is cross-validation: a token that one fold alone has would have been missing from that fold.

@@ -146,7 +146,7 @@ def llama_cpp_pre_tokenizers() -> list[PreTokenizer]:
 
 
 def numbers_only_pre_tokenizer() -> PreTokenizer:
-    """No merges are learnt under it, but it can stand in for another in a GGUF file."""
+    """No merges are learned under it, but it can stand in for another in a GGUF file."""
     thousands = r"\d{1,3}(?=(?:\d{3})*(?!\d))"
     return PreTokenizer(_NUMBERS_ONLY, _sequence([_isolate(r"\p{N}+"), _isolate(thousands), _BYTES_ONLY]))
 
@@ -161,7 +161,7 @@ def _nearest_llama_cpp_pre_tokenizer(base: Base, texts: list[str]) -> PreTokeniz
 
 
 def training_pre_tokenizer(base: PreTokenizer, scripts: TargetScripts, space: str) -> PreTokenizer:
-    """Cut a SentencePiece-style base's text into words, only while merges are learnt.
+    """Cut a SentencePiece-style base's text into words, only while merges are learned.
 
     Such a base has no regex, but its tokens stay within words, and so should the new ones.
     """

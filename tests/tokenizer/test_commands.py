@@ -11,7 +11,8 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from adapt.cli import main
-from adapt.tokenizer import files_by_language, per_language, train_language
+from adapt.tokenizer import per_language
+from adapt.tokenizer.per_language import files_by_language, train_language
 from adapt.tokenizer.sample import take_sample
 from tests import real_tokenizers
 from tests.hub_stand_in import Hub
