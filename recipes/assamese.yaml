@@ -11,7 +11,7 @@ data:
   target:
     - path: ../data/assamese.db
       batch_size: 50000
-  # Keyboards write য়, ড় and ঢ় as one character or as two. One spelling lets duplicates be found.
+  # Keyboards write য়, ড় and ঢ় as one character or as two. Duplicates are found only with one spelling.
   normalize: nfc
 
 tokenizer:

@@ -1,5 +1,5 @@
 # SmolLM2-135M-Instruct learns to reply in Kannada on a CPU, with no conversations given. docs/assistant.md
-# leads from here to `ollama run`. Give it some megabytes of your text, and your translations:
+# shows the steps to `ollama run`. Give it a few megabytes of your text, and your translations:
 #
 #     adapt run recipes/kannada-assistant.yaml 'data.target=[kannada/]' 'data.replay=[english/]' \
 #         'data.parallel=[pairs.tsv]' 'data.dictionary=[words.tsv]'
@@ -19,6 +19,6 @@ data:
 training:
   sequence_length: 256
   batch_tokens: 512
-  stages:  # So few steps need a high rate.
+  stages:  # With so few steps, the learning rate must be high.
     - {train: lora, tokens: 50k, lr: 1e-3, embedding_lr: 5e-4}
     - {train: lora, data: chat, epochs: 1, lr: 1e-3, embedding_lr: 1e-4}

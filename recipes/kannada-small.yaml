@@ -1,4 +1,4 @@
-# SmolLM2-135M learns some Kannada on a CPU, in minutes. Give it some megabytes of your text:
+# SmolLM2-135M learns some Kannada on a CPU, in minutes. Give it a few megabytes of your text:
 #
 #     accelerate launch --cpu adapt/train.py recipes/kannada-small.yaml 'data.target=[kannada/]' 'data.replay=[english/]'
 #

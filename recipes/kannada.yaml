@@ -3,7 +3,7 @@
 #     accelerate launch adapt/train.py recipes/kannada.yaml
 #
 # To publish and track, add: hub.repo=you/Llama-3.2-1B-Kannada tracking.wandb=your-project
-# Precision, micro-batch and gradient checkpointing are chosen for the GPUs at hand.
+# Precision, micro-batch and gradient checkpointing are chosen for the available GPUs.
 name: kannada
 language: kan
 
@@ -28,7 +28,7 @@ data:
     - dataset: Helsinki-NLP/opus-100
       config: en-kn
       license: those of its corpora, OPUS-100 (Zhang et al. 2020) and OPUS (Tiedemann 2012)
-    # Far more, but for non-commercial use only (CC BY-NC 4.0, Ramesh et al. 2022):
+    # This has far more pairs, but is for non-commercial use only (CC BY-NC 4.0, Ramesh et al. 2022):
     # - {dataset: ai4bharat/samanantar, config: kn, limit: 20MB}
   # A dictionary adds words that the pairs lack, as V. Krishna's Alar (ODbL) does. Give it as two columns:
   # dictionary: [alar.tsv]
@@ -41,14 +41,14 @@ tokenizer:
   new_tokens: 16000
 
 training:
-  # Length and batch follow from the budget: 2,048 and 131,072 tokens from a budget of 66M on.
+  # Sequence length and batch size follow from the budget: 2,048 and 131,072 tokens for 66M or more.
   stages:
     # The new embeddings settle first, so that their early errors do not reach the rest of the model.
     - {train: new_rows, epochs: 0.5}
-    # A wide LoRA fits a 16 GB T4 and forgets little. Two more passes stay well short of where repeats
-    # stop helping. With 40 GB a device, try: 'training.stages.1={train: all, epochs: 2}'
+    # A wide LoRA fits a 16 GB T4 and forgets little. Two more passes are few enough that repeating the text
+    # still helps. With 40 GB per device, try: 'training.stages.1={train: all, epochs: 2}'
     - {train: lora, rank: 128, epochs: 2, lr: 1e-4, embedding_lr: 3e-4}
-    # Sentence pairs do most good at the end.
+    # Sentence pairs help most at the end.
     - {train: lora, data: parallel, rank: 128, epochs: 1, lr: 5e-5, embedding_lr: 1e-4}
 
 evaluation:

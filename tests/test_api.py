@@ -32,6 +32,25 @@ def test_a_tokenizer_is_extended_from_an_open_file(tiny_base, tmp_path):
         adapt.extend_tokenizer(tiny_base, "my.txt", tmp_path / "other")
 
 
+@pytest.mark.parametrize(
+    ("argument", "limits", "values"),
+    [
+        ("max_new_tokens", "1 to 1000000", (0, 10**6 + 1, 1.5)),
+        ("temperature", "0 to 100", (-1, 100.5, float("inf"), float("nan"), None)),
+        ("seed", "0 to 4294967295", (-1, 2**32)),
+    ],
+)
+def test_generate_refuses_what_the_command_refuses(argument, limits, values):
+    for value in values:
+        with pytest.raises(adapt.AdaptError, match=rf"`{argument}` cannot be .* from {limits}\.$"):
+            adapt.generate("./absent", "rain", **{argument: value})
+
+
+def test_generate_is_greedy_at_a_temperature_that_would_overflow(tiny_base):
+    greedy = adapt.generate(tiny_base, "rain", max_new_tokens=3, temperature=0)
+    assert adapt.generate(tiny_base, "rain", max_new_tokens=3, temperature=1e-45) == greedy
+
+
 def test_a_dict_is_the_same_recipe_as_its_file(project, finished, monkeypatch):
     monkeypatch.chdir(project.recipe.parent)
     keys = yaml.safe_load(project.recipe.read_text())
@@ -39,7 +58,7 @@ def test_a_dict_is_the_same_recipe_as_its_file(project, finished, monkeypatch):
     keys["tokenizer"]["new_tokens"] = 100
     adapt.run(MappingProxyType(keys), "tokenizer.new_tokens=200", until="training")
     assert project.losses() == finished.losses() and keys["tokenizer"]["new_tokens"] == 100
-    with pytest.raises(adapt.AdaptError, match=r"The recipe needs mending:\n  sed: unknown key"):
+    with pytest.raises(adapt.AdaptError, match=r"The recipe has these errors:\n  sed: unknown key"):
         adapt.run(keys | {"sed": 1})
     with pytest.raises(adapt.AdaptError, match=r"only text, numbers, paths, lists and dicts: .* set"):
         adapt.run(keys | {"language": {"kan"}})

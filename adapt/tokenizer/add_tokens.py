@@ -20,7 +20,9 @@ from adapt.tokenizer.sample import Sample, choose_scripts
 def add_tokens(settings: TokenizerSettings, base: Base, sample: Sample) -> TrainedTokenizer:
     scripts, warnings = choose_scripts(settings.scripts, sample, base.tokenizer)
     log.info(
-        "Training a SentencePiece BPE of %s for %s.", f"{settings.vocab_size:,}", " and ".join(scripts.names)
+        "Training a SentencePiece BPE of %s pieces for %s.",
+        f"{settings.vocab_size:,}",
+        " and ".join(scripts.names),
     )
     model = train_sentencepiece(
         map(base.tokenizer.normalize, sample.passages),
@@ -29,7 +31,7 @@ def add_tokens(settings: TokenizerSettings, base: Base, sample: Sample) -> Train
         character_coverage=settings.character_coverage,
     )
     if len(model.pieces) < settings.vocab_size:
-        warnings.append(f"The text gives a SentencePiece model of only {len(model.pieces):,} pieces.")
+        warnings.append(f"The text is only enough for a SentencePiece model of {len(model.pieces):,} pieces.")
 
     vocabulary = Vocabulary(base)
     spelling = base.tokenizer.spelling
@@ -49,8 +51,8 @@ def add_tokens(settings: TokenizerSettings, base: Base, sample: Sample) -> Train
 
     if len(kept) < len(lacking):
         warnings.append(
-            f"{len(lacking) - len(kept):,} pieces are left out: the base cannot encode or decode them. "
-            "`tokenizer.method: extend` has no such loss."
+            f"{len(lacking) - len(kept):,} pieces are left out, because the base cannot encode or decode "
+            f"them. To avoid this, use `tokenizer.method: extend`."
         )
     choices = {"scripts": scripts.names, "as_added_tokens": spelling.byte_level}
     return TrainedTokenizer(spec, choices, warnings)
@@ -71,7 +73,7 @@ def _with_added_tokens(spec: Json, texts: list[str]) -> Json:
 def _with_merges_for(base: Base, tokens: list[str]) -> Json:
     """Add the tokens to the base's BPE, with a merge for every pair of entries that spells one."""
     vocabulary = Vocabulary(base)
-    # All go in first, since a token's halves may come later in the list.
+    # All tokens are added before any merge, because a token's halves may come later in the list.
     for token in tokens:
         vocabulary.add(token)
     for token in tokens:

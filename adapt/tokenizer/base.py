@@ -46,7 +46,7 @@ def read_base(folder: Path, autoload: Autoload) -> Base:
     if imposed is None:
         return Base(folder, tokenizer, spec, config, rebuilt_for=None)
 
-    # What transformers imposes is what every user of such a model gets, so it is what to build on.
+    # Every user of such a model gets the parts that transformers imposes, so the extension builds on them.
     spec |= {part: imposed[part] for part in ("normalizer", "pre_tokenizer", "decoder")}
     if "ignore_merges" in imposed["model"]:
         spec["model"]["ignore_merges"] = imposed["model"]["ignore_merges"]
@@ -68,7 +68,7 @@ def _imposed_spec(base: Path, config: Json, autoload: Autoload) -> Json | None:
 
 
 def unsupported_kind(tokenizer: TextTokenizer) -> str | None:
-    """Say what it is, unless it is a BPE whose tokens are merged from bytes or fall back on them."""
+    """Describe the tokenizer for an error message, or return None if it can be extended and pruned."""
     model = tokenizer.backend.model
     if not isinstance(model, models.BPE):
         return f"a {type(model).__name__} tokenizer"
@@ -83,7 +83,8 @@ def require_extensible(tokenizer: TextTokenizer) -> None:
     if kind := unsupported_kind(tokenizer):
         raise AdaptError(
             f"The base has {kind}, and only byte-level BPE and BPE with byte fallback can be extended. Set "
-            "`tokenizer.method` to bpe or unigram to train a new tokenizer, or to keep to leave it as it is."
+            f"`tokenizer.method` to bpe or unigram to train a new tokenizer. To use this one unchanged, set "
+            f"`tokenizer.method: keep`."
         )
 
 
@@ -130,7 +131,7 @@ class Vocabulary:
         return [by_id.get(index, "") for index in range(self.base_size + len(self.new))]
 
     def spec(self) -> Json:
-        # A merge that stands twice keeps its earlier place.
+        # A merge that is listed twice keeps its earlier rank.
         merges = dict.fromkeys([*self._first_merges, *self._spec["model"]["merges"], *self._last_merges])
         return self._spec | {"model": self._spec["model"] | {"vocab": dict(self.ids), "merges": list(merges)}}
 

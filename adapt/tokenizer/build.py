@@ -31,9 +31,9 @@ from adapt.tokenizer.verify import (
     with_probes,
 )
 
-# Both shares are judgements: low enough to report a real cost, and high enough to pass over a few strays.
-_TOLERATED_DRIFT = 0.005  # Of the replay text's lines, those whose ids change.
-_TOLERATED_MIXED_SPELLINGS = 0.001  # Of the distinct words, those with several Unicode spellings.
+# Both shares were chosen by judgement, to report a real cost but not a few exceptions.
+_TOLERATED_DRIFT = 0.005  # The share of replay lines whose ids change.
+_TOLERATED_MIXED_SPELLINGS = 0.001  # The share of distinct words with several Unicode spellings.
 
 
 def build(
@@ -50,7 +50,7 @@ def build(
 
     The tokenizer is trained on a sample of `documents` and measured on `held_out`, which is in the same
     language. `other` is text in other languages, whose ids should not change. No model runs here, so `auto`
-    is built as `extend`: `adapt.embeddings.token_choice` is what replaces it by other settings.
+    is built as `extend`: `adapt.embeddings.token_choice` resolves it to other settings beforehand.
     """
     with autoloader() as autoload:
         original = read_base(base, autoload) if base else None
@@ -118,7 +118,8 @@ def check_base(settings: TokenizerSettings, base: Path) -> None:
 def _check_method(settings: TokenizerSettings, base: TextTokenizer, rebuilt_for: str | None = None) -> None:
     if settings.method in ("auto", "extend", "add_tokens"):
         require_extensible(base)
-    if settings.prune and (kind := unsupported_kind(base)):
+    kind = unsupported_kind(base)
+    if settings.prune and kind:
         raise AdaptError(
             f"The base has {kind}, and only byte-level BPE and BPE with byte fallback can be pruned. "
             "Remove `tokenizer.prune`."
@@ -168,22 +169,24 @@ def _metric_warnings(metrics: Json) -> list[str]:
     round_trips = result["round_trips"]
     if round_trips["lost"]:
         warnings.append(
-            f"{round_trips['lost']:,} of {result['texts']:,} held-out texts do not come back from their ids "
-            f"({result['unknown_tokens']:,} unknown tokens)."
+            f"{round_trips['lost']:,} of {result['texts']:,} held-out texts cannot be decoded back from "
+            f"their ids ({result['unknown_tokens']:,} unknown tokens)."
         )
     if changed := round_trips["equivalent"] + round_trips["normalized"]:
         warnings.append(
             f"The normaliser changes {changed:,} of {result['texts']:,} held-out texts, "
-            f"{round_trips['equivalent']:,} of them only to a canonically equal form."
+            f"{round_trips['equivalent']:,} of them only to an equivalent Unicode form."
         )
     drift = metrics["drift"]
     if drift and drift["changed"] > _TOLERATED_DRIFT * drift["lines"]:
         warnings.append(
-            f"{drift['changed']:,} of {drift['lines']:,} lines of replay text change their ids, "
-            f"from {drift['base_tokens']:,} tokens in all to {drift['tokens']:,}."
+            f"{drift['changed']:,} of {drift['lines']:,} lines of replay text change their ids. The replay "
+            f"text takes {drift['tokens']:,} tokens, compared with {drift['base_tokens']:,} for the base."
         )
     if metrics["unreachable"]:
-        warnings.append(f"No text encodes to {metrics['unreachable']:,} of the new tokens.")
+        warnings.append(
+            f"{metrics['unreachable']:,} of the new tokens are never used, because no text encodes to them."
+        )
     return warnings
 
 
@@ -193,8 +196,9 @@ def _spelling_warnings(sample: Json, result: TextTokenizer) -> list[str]:
     if unifies or sample["mixed_spellings"] <= _TOLERATED_MIXED_SPELLINGS * sample["distinct_words"]:
         return []
     return [
-        f"{sample['mixed_spellings']:,} words occur in several canonically equal spellings, each of which "
-        "costs tokens of its own. NFC would unite them: in a recipe, `data.normalize: nfc`."
+        f"{sample['mixed_spellings']:,} words occur in several equivalent Unicode spellings, and each "
+        f"spelling needs its own tokens. To unify them, normalise the text to NFC. In a recipe, set "
+        f"`data.normalize: nfc`."
     ]
 
 
@@ -202,20 +206,22 @@ def _log_summary(summary: Json) -> None:
     if sample := summary.get("sample"):
         total = sample["bytes_used"] + sample["bytes_skipped"]
         log.info("The tokenizer was learned from %s of %s bytes.", f"{sample['bytes_used']:,}", f"{total:,}")
-    log.info("It has %s entries, %s of them new.", f"{summary['vocab_size']:,}", f"{summary['new_tokens']:,}")
+    log.info(
+        "It has %s tokens, of which %s are new.", f"{summary['vocab_size']:,}", f"{summary['new_tokens']:,}"
+    )
 
     base, result = summary["base"], summary["result"]
     if result["words"]:
-        before = f", from the base's {base['tokens_per_word']:.2f}" if base else ""
+        before = f", compared with the base's {base['tokens_per_word']:.2f}" if base else ""
         log.info("Held-out text takes %.2f tokens per word%s.", result["tokens_per_word"], before)
         if base and base["floor"] and result["floor"]:
             log.info(
-                "Its pre-tokenizer allows no fewer than %.2f, and the base's %.2f.",
+                "The lowest possible value is %.2f with this pre-tokenizer, and %.2f with the base's.",
                 result["floor"],
                 base["floor"],
             )
         log.info(
-            "Round-trip check: %s of %s held-out texts come back exactly.",
+            "Round-trip check: %s of %s held-out texts are decoded exactly.",
             f"{result['round_trips']['exact']:,}",
             f"{result['texts']:,}",
         )

@@ -25,13 +25,14 @@ from adapt.tokenizer.pretokenizer import PreTokenizer, choose_pre_tokenizer, tra
 from adapt.tokenizer.sample import Sample, TargetScripts, choose_scripts, count_characters, count_words
 
 # Without `new_tokens`, the corpus sets the size: every merge that occurs this often, up to this many. Both
-# are judgements. A rarer token saves little and its embedding gets few updates, and each one adds parameters.
+# were chosen by judgement. A rarer token saves little and its embedding gets few updates, and each one adds
+# parameters.
 DEFAULT_OCCURRENCES = 20
 DEFAULT_MAX_NEW_TOKENS = 32_000
-# In characters, and longer than most words. Unbounded, a repeated sentence without spaces becomes one token.
+# In characters. Without a limit, a repeated sentence without spaces would become one token.
 _MAX_TOKEN_LENGTH = 32
-# A share of the sample's characters. It is a judgement: a rarer character does not justify a byte prefix that
-# changes the ids of another script.
+# A share of the sample's characters, chosen by judgement. A rarer character does not justify a byte prefix
+# that changes the ids of another script.
 _MIN_SHARE_FOR_SHARED_PREFIX = 1e-4
 
 
@@ -48,7 +49,7 @@ def extend(settings: TokenizerSettings, base: Base, sample: Sample, other: Seque
         cost = pre_tokenizer.count_pieces(sample.excerpt()) / wanted.count_pieces(sample.excerpt())
         warnings.append(
             f"transformers discards any change to the pre-tokenizer of a `{base.rebuilt_for}` model, which "
-            f"cuts {script_names} into {cost:.1f} times as many pieces as need be. For fewer tokens, take a "
+            f"cuts {script_names} into {cost:.1f} times as many pieces as necessary. For fewer tokens, use a "
             "base of another type, or set `tokenizer: {method: add_tokens}`, whose tokens load more slowly "
             "and do not work in llama.cpp."
         )
@@ -65,7 +66,7 @@ def extend(settings: TokenizerSettings, base: Base, sample: Sample, other: Seque
 
     if base.rebuilt_for and settings.splitter == "llama.cpp":
         warnings.append(
-            f"A `{base.rebuilt_for}` model must keep its own pre-tokenizer, which llama.cpp also has."
+            f"A `{base.rebuilt_for}` model must keep its own pre-tokenizer, which llama.cpp also supports."
         )
     if affected:
         warnings.append(
@@ -75,7 +76,7 @@ def extend(settings: TokenizerSettings, base: Base, sample: Sample, other: Seque
     if not new or len(new) < (settings.new_tokens or 0):
         warnings.append(
             f"The text gives only {len(new):,} new tokens that occur {min_count} times or more. "
-            "More text would give more."
+            "Add more text to get more tokens."
         )
     choices = {
         "scripts": scripts.names,
@@ -104,7 +105,7 @@ def _add_characters(
 ) -> list[str]:
     """Make the scripts' frequent characters single tokens, with at most `limit` new entries.
 
-    Returns the names of the other scripts whose ids change, because they share a new byte prefix.
+    Return the names of the other scripts whose ids change, because they share a new byte prefix.
     """
     token_of = vocabulary.spelling.token_of
     lacking = [
@@ -163,7 +164,7 @@ def _grow(
     words: Counter[str],
     min_count: int,
 ) -> Iterator[str]:
-    """Yield the new tokens: those that are there already, then one more merge for each that is asked for."""
+    """Yield the new tokens that the vocabulary already has, then learn and yield one token at a time."""
     yield from list(vocabulary.new)
 
     spelling = vocabulary.spelling
@@ -172,7 +173,7 @@ def _grow(
     symbols, weights = segment(pre_tokenizer.applied_to(vocabulary.spec()), words)
 
     def admits(left: str, right: str) -> bool:
-        # An entry that exists already would set off the base's merges, which the learner does not follow.
+        # An entry that exists already would trigger the base's merges, which the learner does not follow.
         if left + right in vocabulary:
             return False
         # Joined to anything, `<0xE0>` would be read as text and no longer as a byte.

@@ -27,7 +27,7 @@ _TEXTS_AT_ONCE = 10_000
 
 ROLES = ("bos", "eos", "pad", "unk")
 _ADDED_TOKEN_KEYS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
-# These keys of a base's config describe its own files or class, and would be untrue of what is saved here.
+# These keys of a base's config describe its own files or class, and would be wrong for the saved files.
 _STALE_KEYS = {
     "auto_map",
     "backend",
@@ -76,7 +76,7 @@ class TextTokenizer:
         return [each.ids for each in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
     def encode_words(self, texts: Iterable[str]) -> Iterator[list[int]]:
-        """Each text's tokens, as after a space. Millions of texts at once would take gigabytes."""
+        """Yield each text's ids as they are after a space. It works in batches to limit memory."""
         spaced = (f" {text}" for text in texts)
         while batch := list(itertools.islice(spaced, _TEXTS_AT_ONCE)):
             yield from self.encode(batch)
@@ -90,7 +90,7 @@ class TextTokenizer:
         if normalizer is None:
             return text
         text = normalizer.normalize_str(text)
-        # SentencePiece-style normalisers also mark spaces, which the decoder takes back.
+        # SentencePiece-style normalisers also mark spaces, which the decoder undoes.
         return text if self.spelling.byte_level or decoder is None else decoder.decode([text])
 
     def bytes_of(self, token_id: int) -> bytes:
@@ -222,7 +222,7 @@ def spec_path(folder: Path) -> Path:
     if not (folder / SPEC).is_file():
         raise AdaptError(
             f"{folder} holds no {SPEC}. If the tokenizer is there in an older format, "
-            "AutoTokenizer.from_pretrained(OLD).save_pretrained(NEW) converts it."
+            "convert it with AutoTokenizer.from_pretrained(OLD).save_pretrained(NEW)."
         )
     return folder / SPEC
 
@@ -230,7 +230,7 @@ def spec_path(folder: Path) -> Path:
 def read_backend(path: Path) -> Tokenizer:
     try:
         return Tokenizer.from_file(str(path))
-    except Exception as error:  # The library raises nothing narrower.
+    except Exception as error:  # The library raises a plain Exception.
         raise AdaptError(f"{path} is not a tokenizer ({error}). Download or save it again.") from error
 
 
@@ -257,7 +257,7 @@ def read_object(path: Path) -> Json:
 
 @dataclass(frozen=True)
 class TrainedTokenizer:
-    """What each method returns: a tokenizer that is yet to be saved."""
+    """What each method returns: a tokenizer that has not been saved yet."""
 
     spec: Json
     choices: Json = field(default_factory=dict)
@@ -298,7 +298,7 @@ def _with_merges_as_text(model: Json) -> Json:
 
 
 def copy_files(source: Path, destination: Path) -> None:
-    """Copy a tokenizer's files, and nothing else that lies in its folder."""
+    """Copy a tokenizer's files, and nothing else in its folder."""
     _copy(_FILES, source, destination)
 
 

@@ -1,4 +1,4 @@
-"""`method: bpe` and `method: unigram`: train a new tokenizer that owes nothing to the base.
+"""`method: bpe` and `method: unigram`: train a new tokenizer that is independent of the base.
 
 BPE (Sennrich et al., arXiv:1508.07909) is trained with `tokenizers`. The unigram language model (Kudo,
 arXiv:1804.10959) is trained with `sentencepiece` and then converted, so that both libraries give the same
@@ -65,7 +65,7 @@ _SCORE_STEPS = 64
 # `tokenizers` would find the piece "<s>" or "<0x41>" in a text, unless spelling it out scores better.
 _NEVER_CHOSEN = -1e6
 
-# SentencePiece's NMT rules: control characters go, and whatever separates becomes a space.
+# SentencePiece's NMT rules: control characters are removed, and separators become spaces.
 _NMT_REMOVED = "".join(map(chr, [*range(0x01, 0x09), 0x0B, *range(0x0E, 0x20), 0x7F, 0x8F, 0x9F]))
 _NMT_SPACES = "\t\n\f\r\u1680\u200b\u200c\u200e\u200f\u2028\u2029\u2581\ufeff\ufffd"
 
@@ -73,7 +73,9 @@ _NMT_SPACES = "\t\n\f\r\u1680\u200b\u200c\u200e\u200f\u2028\u2029\u2581\ufeff\uf
 def train_bpe(settings: TokenizerSettings, sample: Sample) -> TrainedTokenizer:
     pre_tokenizer = settings.pre_tokenizer or "byte_level"
     min_frequency = settings.min_frequency or DEFAULT_MIN_FREQUENCY
-    log.info("Training a BPE of %s with the %s pre-tokenizer.", f"{settings.vocab_size:,}", pre_tokenizer)
+    log.info(
+        "Training a BPE of %s tokens with the %s pre-tokenizer.", f"{settings.vocab_size:,}", pre_tokenizer
+    )
 
     # The text is normalised first, since the alphabet is chosen from the characters that are left.
     passages = sample.passages
@@ -143,7 +145,9 @@ def _choose_alphabet(counts: Counter[str], coverage: float) -> tuple[list[str], 
 def train_unigram(settings: TokenizerSettings, sample: Sample) -> TrainedTokenizer:
     pre_tokenizer = settings.pre_tokenizer or "script"
     log.info(
-        "Training a unigram model of %s with the %s pre-tokenizer.", f"{settings.vocab_size:,}", pre_tokenizer
+        "Training a unigram model of %s tokens with the %s pre-tokenizer.",
+        f"{settings.vocab_size:,}",
+        pre_tokenizer,
     )
     with TemporaryDirectory() as folder:
         model = train_sentencepiece(
@@ -194,7 +198,7 @@ def train_sentencepiece(passages: Iterable[str], **options: Any) -> ModelProto:
         if "insert_id(" in str(error):
             raise AdaptError(
                 f"A vocabulary of {options['vocab_size']:,} is too small even for the special tokens. "
-                "Ask for a larger one."
+                f"Increase the vocabulary size."
             ) from error
         raise
     return ModelProto.FromString(model.getvalue())
@@ -204,7 +208,8 @@ def _special_token_options(settings: TokenizerSettings) -> Json:
     texts, roles = settings.special_texts, settings.roles
     options: Json = {f"{role}_id": texts.index(roles[role]) if role in roles else -1 for role in ROLES}
     options |= {f"{role}_piece": token for role, token in roles.items()}
-    # With a piece for each of their characters, the names of these tokens can always be spelt out in a text.
+    # With a piece for each of their characters, the names of these tokens can always be encoded as plain
+    # text.
     names = texts + (BYTE_TOKENS if settings.byte_fallback else [])
     options["required_chars"] = "".join(sorted(set("".join(names))))
     # These take the lowest ids that are free.
@@ -232,7 +237,7 @@ def _normalizer_options(normalizer: str, sample: Sample, rules_path: Path) -> Js
 
 
 def _rule_sources(sample: Sample) -> set[str]:
-    """Collect the strings that a normaliser may change. There are endlessly many, so only likely ones."""
+    """Collect the strings that a normaliser may change. They are unlimited, so take only likely ones."""
     everything = "".join(map(chr, range(sys.maxunicode)))
     # Single characters, both composed and decomposed.
     decomposable = [each for each in everything if not unicodedata.is_normalized("NFKD", each)]
@@ -271,7 +276,7 @@ def _convert_unigram(model: ModelProto, settings: TokenizerSettings) -> Tokenize
 
 
 def _character_normalizers(name: str) -> list[normalizers.Normalizer]:
-    """List the steps of a normaliser that act on characters, wherever in a text they stand."""
+    """List the steps of a normaliser that act on characters, wherever they are in a text."""
     if name == "nmt_nfkc":
         return [
             normalizers.Replace(Regex(f"[{_NMT_REMOVED}]"), ""),
@@ -321,12 +326,12 @@ def _size_warnings(size: int, settings: TokenizerSettings) -> list[str]:
     if size >= settings.vocab_size:
         return []
     return [
-        f"The text gives only {size:,} of the {settings.vocab_size:,} entries. More text would give more."
+        f"The text gives only {size:,} of the {settings.vocab_size:,} entries. Add more text to get more."
     ]
 
 
 def _too_small(vocab_size: int, needed: int) -> AdaptError:
     return AdaptError(
         f"A vocabulary of {vocab_size:,} is too small: special tokens, bytes and characters alone take "
-        f"{needed:,} entries. Ask for a larger one."
+        f"{needed:,} entries. Increase the vocabulary size."
     )

@@ -23,11 +23,12 @@ from adapt.tokenizer.folder import BYTE_TOKEN, TextTokenizer, copy_chat_template
 
 Counts = NDArray[np.int64]
 
-# Of the tokens of unseen text. A judgement: docs/benchmarks.md has what such a share costs.
+# The share of an unseen text's tokens that may be dropped ones. It was chosen by judgement, and
+# docs/benchmarks.md shows its cost.
 _TOLERATED_CHANGE = 0.002
-# Of a text's tokens. A judgement: below it, a script is only quoted, as in a name or a formula.
+# A script with a smaller share of a text's tokens is taken to be only quoted, as in a name or a formula.
 _KEPT_SCRIPT_SHARE = 0.001
-# A rare word recurs within its document, so the folds are long stretches of text, yet fit the memory.
+# A rare word recurs within its document, so a fold is a long stretch of text. The limit bounds its memory.
 _FOLDS, _MAX_FOLD_TOKENS = 20, 10_000_000
 
 
@@ -37,7 +38,7 @@ class Usage:
 
     counts: Counts
     folds: Counts
-    """In how many stretches of the text it occurs."""
+    """The number of folds in which each id occurs."""
 
     @classmethod
     def of(cls, streams: Iterable[NDArray[np.integer]], vocab_size: int) -> Self:
@@ -53,9 +54,9 @@ class Usage:
 def unused_tokens(
     tokenizer: TextTokenizer, base_size: int, texts: Sequence[Usage], share: float | None
 ) -> list[int]:
-    """Choose the base's ids that can go: up to a `share` of them, or as many as each of the texts can spare.
+    """Choose the base's ids to drop: up to a `share` of them, or as many as is safe for each of the texts.
 
-    Tokens of other scripts go first. The later a merge, the rarer its token was in the base's own corpus.
+    Tokens of other scripts come first. The later a merge, the rarer its token was in the base's own corpus.
     """
     scripts = [_scripts_of(tokenizer.bytes_of(index)) for index in range(tokenizer.size)]
     kept_scripts = {"Latn"}.union(*(_scripts_in(usage, scripts) for usage in texts))
@@ -76,28 +77,29 @@ def _scripts_in(usage: Usage, scripts: Sequence[set[str]]) -> set[str]:
     counts: Counter[str] = Counter()
     for index in np.flatnonzero(usage.counts):
         counts.update(dict.fromkeys(scripts[index], usage.counts[index]))
-    least = _KEPT_SCRIPT_SHARE * usage.counts.sum()
-    return {script for script, count in counts.items() if count >= least}
+    min_count = _KEPT_SCRIPT_SHARE * usage.counts.sum()
+    return {script for script, count in counts.items() if count >= min_count}
 
 
 def _count_droppable(counts: Counts, folds: Counts, candidates: Sequence[int]) -> int:
-    """How many of the first candidates more of this text will hardly miss, if the unused among them go.
+    """Count the first candidates whose unused tokens can be dropped with little effect on similar text.
 
     This is cross-validation: a token that one fold alone has would have been missing from that fold.
     """
     missed = np.cumsum(np.where(folds == 1, counts, 0)[candidates])
-    # With one miss added, a text that is too short to show any spares nothing.
+    # One miss is added, so that nothing is dropped on the evidence of a very short text.
     return int(np.searchsorted(missed + 1, _TOLERATED_CHANGE * counts.sum(), side="right"))
 
 
 def prune(source: Path, unwanted: Collection[int], destination: Path) -> list[int]:
-    """Save the tokenizer without those ids, as far as it can do without them. Returns the old ids that stay.
+    """Save the tokenizer without those ids, unless kept tokens need them. Return the old ids that stay.
 
     They keep their order, so an id's place in that list is its new id.
     """
     tokenizer = load(source)
     spec = json.loads(tokenizer.backend.to_str())
-    model, unwanted = spec["model"], {*unwanted} - {*tokenizer.roles.values()}
+    model = spec["model"]
+    unwanted = set(unwanted) - set(tokenizer.roles.values())
     ranks = {(left, right): rank for rank, (left, right) in enumerate(model["merges"])}
 
     def is_byte(token: str) -> bool:
@@ -105,7 +107,8 @@ def prune(source: Path, unwanted: Collection[int], destination: Path) -> list[in
 
     atoms = {token for token, index in tokenizer.ids.items() if index in tokenizer.added or is_byte(token)}
     wanted = {token for token, index in tokenizer.ids.items() if index not in unwanted} - atoms
-    kept = atoms.union(wanted, *(_made_from(token, ranks) for token in wanted)) & tokenizer.ids.keys()
+    parts = {part for token in wanted for part in _made_from(token, ranks)}
+    kept = (atoms | wanted | parts) & tokenizer.ids.keys()
     new_ids = {token: index for index, token in enumerate(sorted(kept, key=tokenizer.ids.__getitem__))}
     renumbered = {tokenizer.ids[token]: index for token, index in new_ids.items()}
 
@@ -119,22 +122,24 @@ def prune(source: Path, unwanted: Collection[int], destination: Path) -> list[in
 
 
 def _made_from(token: str, ranks: Mapping[Merge, int]) -> set[str]:
-    """All the pieces on the way from a token's letters to the token.
+    """Return all the pieces on the way from a token's letters to the token.
 
     Llama 3 and Mistral list every pair that spells a token, but only one of them ever makes it. No merge has
     crossed a token's edges, so it forms within a text just as it does alone.
     """
     pieces = list(token)
     made = set(pieces)
-    while merges := [(ranks[pair], place) for place, pair in enumerate(pairwise(pieces)) if pair in ranks]:
+    while True:
+        merges = [(ranks[pair], place) for place, pair in enumerate(pairwise(pieces)) if pair in ranks]
+        if not merges:
+            return made
         _, place = min(merges)
         pieces[place] += pieces.pop(place + 1)
         made.add(pieces[place])
-    return made
 
 
 def _renumber_processor(processor: Json, new_ids: Mapping[int, int]) -> None:
-    """The post-processor holds the ids of the special tokens that it puts around a text."""
+    """Update the ids of the special tokens that the post-processor puts around a text."""
     for token in processor.get("special_tokens", {}).values():
         token["ids"] = [new_ids[index] for index in token["ids"]]
     for role in processor.keys() & {"cls", "sep"}:

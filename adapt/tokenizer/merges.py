@@ -107,7 +107,7 @@ class _LinkedSymbols:
         )
 
     def surviving(self, left: int, right: int, positions: Ints) -> Ints:
-        """Keep the positions at which the pair still stands."""
+        """Keep the positions at which the pair still occurs."""
         # This is the hot path, and `take` is twice as fast as indexing with 32-bit positions.
         positions = positions[self.symbols.take(positions) == left]
         return positions[self.symbols.take(self.after.take(positions)) == right]
@@ -120,7 +120,7 @@ class _LinkedSymbols:
         return positions[index_in_run % 2 == 0]
 
     def merge(self, positions: Ints, symbol: int) -> Ints:
-        """Replace the pairs at these positions by `symbol`. Returns the positions of the pairs it is in."""
+        """Replace the pairs at these positions by `symbol`. Return the positions of the new pairs."""
         absorbed = self.after.take(positions)
         following = self.after.take(absorbed)
         self.symbols[positions] = symbol

@@ -1,7 +1,7 @@
 """A tokenizer's metrics: what a text costs in tokens, what is lost, and how that differs from the base.
 
 Tokens per word is what the literature calls fertility. A word is what white space separates, so for a script
-without spaces, bytes per token says more.
+without spaces, bytes per token is the better measure.
 """
 
 import time
@@ -134,7 +134,7 @@ def _floor(tokenizer: TextTokenizer, texts: Sequence[str]) -> float | None:
 
 
 def _drift(base: TextTokenizer, result: TextTokenizer, texts: Sequence[str]) -> Json:
-    """Count the lines whose ids change. By documents, one changed word would count as a whole text."""
+    """Count the lines whose ids change. Documents are too coarse, since one word would change a long text."""
     lines = [line for text in texts for line in text.split("\n") if line]
     before, after = base.encode(lines), result.encode(lines)
     return {

@@ -48,10 +48,10 @@ _KEEPS_MATCHES = (("Isolated", False), ("Isolated", True), ("Removed", True))
 _ZERO_WIDTH_SPACE = "\u200b"
 _JOINERS = "\u200c\u200d"  # The zero-width non-joiner and joiner.
 
-# In cuts per word. It is a judgement: fewer do not repay a new regex, which llama.cpp cannot load.
+# In cuts per word, chosen by judgement. Fewer cuts do not justify a new regex, which llama.cpp cannot load.
 _NEGLIGIBLE_CUTS = 0.002
 # Where a change costs other languages their ids, or needs added tokens, the base's pre-tokenizer must give
-# this many times the pieces before it is replaced. That too is a judgement.
+# this many times the pieces before it is replaced. This was also chosen by judgement.
 _CLEARLY_MORE_PIECES = 1.15
 
 
@@ -146,7 +146,7 @@ def llama_cpp_pre_tokenizers() -> list[PreTokenizer]:
 
 
 def numbers_only_pre_tokenizer() -> PreTokenizer:
-    """No merges are learned under it, but it can stand in for another in a GGUF file."""
+    """Return llama.cpp's pre-tokenizer that cuts only at numbers. It stands in for others in GGUF files."""
     thousands = r"\d{1,3}(?=(?:\d{3})*(?!\d))"
     return PreTokenizer(_NUMBERS_ONLY, _sequence([_isolate(r"\p{N}+"), _isolate(thousands), _BYTES_ONLY]))
 
@@ -198,7 +198,7 @@ def _keeps_matches(split: Json) -> bool:
 
 
 def _word_pattern(scripts: Iterable[str]) -> str:
-    """Match a run of the scripts' characters, digits apart. A shared mark can only continue it."""
+    """Match a run of the scripts' characters, except digits. A shared mark can only continue it."""
     # A script's own punctuation counts, or Tibetan would be cut at every syllable and Burmese cost 5% more.
     own = "".join(regex.findall(r"[^\p{N}\s]", _characters_of(*scripts)))
     continuing = own + _shared_marks() + _ZERO_WIDTH_SPACE + _JOINERS
@@ -206,7 +206,7 @@ def _word_pattern(scripts: Iterable[str]) -> str:
 
 
 def _marked_latin_pattern() -> str:
-    """Match a Latin word with a combining mark or a joiner in it, as Yoruba has and English has not."""
+    """Match a Latin word with a combining mark or a joiner in it, which Yoruba has and English does not."""
     letters = _characters_of(LATIN)
     marks = "".join(regex.findall(r"\p{M}", _shared_marks())) + _JOINERS
     letter = _character_class(letters)

@@ -32,11 +32,11 @@ _EXCERPT_BYTES = 200_000
 _PASSAGES_PER_COUNT = 5000
 
 LATIN = "Latn"
-# Shares of the corpus's letters, both judgements. A script under the first is taken for quotation and keeps
-# its ids, and one over the second is common enough for the user to be told so.
+# Shares of the corpus's letters, chosen by judgement. A script below the first is treated as quotation and
+# keeps its ids. If it is above the second, the user gets a warning about that.
 _TARGET_SHARE = 0.05
 _NOTABLE_SHARE = 0.01
-# In tokens a word. Bases spell English in about 1.2, and a language that they lack in over 2.
+# In tokens per word. Base models need about 1.2 for English, and over 2 for a language that they lack.
 _WELL_SERVED = 1.8
 
 _WORD = re.compile(r" ?\S+")
@@ -78,7 +78,7 @@ class Sample:
 def take_sample(documents: Iterable[str], limit: int, seed: int) -> Sample:
     """Draw passages of at most `limit` bytes in all, uniformly and in one pass.
 
-    This is reservoir sampling: each passage gets a random rank, and the lowest leave when there is no room.
+    This is reservoir sampling: each passage gets a random rank, and the lowest ranks are dropped.
     """
     rank = random.Random(seed).random
     kept: list[tuple[float, int, str]] = []
@@ -132,7 +132,7 @@ def count_characters(texts: list[str]) -> Counter[str]:
 
 @dataclass(frozen=True)
 class TargetScripts:
-    """The scripts that get new tokens. Every new token is theirs alone, so other text keeps its ids."""
+    """The scripts that get new tokens. New tokens occur only in them, so other text keeps its ids."""
 
     codes: tuple[str, ...]
     """ISO 15924 codes, such as `Knda`."""
@@ -175,7 +175,7 @@ def choose_scripts(
     if LATIN in shares and has_other_script and _serves_latin_well(base, sample):
         del shares[LATIN]
 
-    # The commonest script is a target however small its share.
+    # The most common script is a target however small its share.
     threshold = min(_TARGET_SHARE, max(shares.values()))
     warnings = [
         f"{script_name(script)} is {share:.1%} of the corpus's letters, and gets no new tokens. "

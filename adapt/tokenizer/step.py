@@ -31,7 +31,7 @@ def fetch_base(recipe: Recipe, hub: PinnedHub) -> Path | None:
 
 
 def build_tokenizer(run: Run, settings: TokenizerSettings, choice: Json | None) -> None:
-    """`choice` says why the `settings` were chosen, if the recipe left them to the run."""
+    """Write the tokenizer unless it is up to date. If the run chose the `settings`, `choice` says why."""
     corpus = Corpus(run.folder.corpus)
 
     def write(draft: Path) -> Json:

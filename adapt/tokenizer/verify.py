@@ -55,8 +55,8 @@ def require_agreement(written: Tokenizer, texts: list[str], autoloaded: Json) ->
     for text, expected, found in zip(texts, ours, theirs, strict=True):
         if found != expected:
             raise AdaptError(
-                "Beside this model's config.json, transformers loads the tokenizer as "
-                f"{autoloaded['class']}, which treats {text[:40]!r} otherwise than tokenizer.json says. "
+                "With this model's config.json, transformers loads the tokenizer as "
+                f"{autoloaded['class']}, which treats {text[:40]!r} differently from tokenizer.json. "
                 "Choose another model type, or extend a base of this type."
             )
 
@@ -67,7 +67,7 @@ def require_base_preserved(base: TextTokenizer, result: TextTokenizer, metrics: 
     lost = metrics["result"]["round_trips"]["lost"] - metrics["base"]["round_trips"]["lost"]
     if moved or lost > 0:
         raise AdaptError(
-            f"Extending this base moves {moved:,} of its ids and garbles {max(lost, 0):,} held-out texts. "
+            f"Extending this base moves {moved:,} of its ids and corrupts {max(lost, 0):,} held-out texts. "
             "Train a new tokenizer with `tokenizer.method: bpe`, or choose another base."
         )
 
@@ -76,7 +76,7 @@ def require_base_preserved(base: TextTokenizer, result: TextTokenizer, metrics: 
 def autoloader() -> Iterator[Autoload]:
     """Give access to `AutoTokenizer` without importing torch into this process.
 
-    transformers starts up in a worker process while this one works on, unless it is imported here already.
+    transformers starts up in a worker process while this one continues, unless it is imported here already.
     """
     if "transformers" in sys.modules:
         yield lambda folder, texts: _require_loaded(verify_worker.load_and_encode(str(folder), texts))

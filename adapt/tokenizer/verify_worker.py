@@ -16,7 +16,7 @@ def load_and_encode(folder: str, texts: list[str]) -> dict[str, Any]:
 
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except Exception as error:  # A faulty config can raise anything.
+    except Exception as error:  # An invalid config can raise anything.
         return {"error": f"{type(error).__name__}: {error}"}
     sequences = tokenizer(texts, verbose=False)["input_ids"] if texts else []
     # Only the generic class takes `tokenizer.json` as it is written.

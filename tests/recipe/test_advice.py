@@ -3,11 +3,12 @@
 import ast
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 
 from adapt import AdaptError
-from adapt.recipe import Recipe, load_recipe
+from adapt.recipe import Recipe, Training, load_recipe
 from tests.projects import ROOT
 from tests.training.test_plan import GIVEN, resolve
 
@@ -21,6 +22,7 @@ PLACEHOLDERS = {
     "self.stage.number": "0",
     "stage.number": "0",
     "self.stage.lr / 3": "3.3e-05",
+    "run.recipe.hub.repo": "me/my-model",
     "key": "new_tokens",
     "KEY": "new_tokens",
 }
@@ -43,7 +45,8 @@ def suggestions():
     texts = [text for path in (ROOT / "adapt").rglob("*.py") for text in messages(path)]
     texts += [path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))]
     found = {advice for text in texts for advice in ADVICE.findall(text.replace("KEY", PLACEHOLDERS["KEY"]))}
-    return sorted(found - {"hub.key=value"})
+    # The first is a pattern in the help, and the second is an option of llama.cpp.
+    return sorted(found - {"hub.key=value", "tokenizer.ggml.add_eos_token=bool:false"})
 
 
 @pytest.fixture
@@ -100,9 +103,35 @@ def test_a_learning_rate_changes_nothing_else_of_a_default_stage(planned):
     assert planned("training.stages.1.lr=1e-3") == (first, second.model_copy(update={"lr": 1e-3}))
 
 
-def test_a_stage_that_is_spelt_out_takes_the_place_of_the_defaults(planned):
+def test_a_budget_for_one_default_stage_leaves_the_other_alone(planned):
+    _, second = planned()
+    first, kept = planned("training.stages.0.tokens=1M")
+    assert (first.train, first.tokens) == ("new_rows", 1_000_000)
+    assert (kept.train, kept.tokens, kept.lr) == (second.train, second.tokens, second.lr)
+
+
+def test_a_chosen_first_stage_with_its_own_budget_is_the_only_stage(planned):
     (only,) = planned("training.stages.0.train=lora", "training.stages.0.tokens=1M")
     assert (only.train, only.tokens) == ("lora", 1_000_000)
+
+
+def test_an_override_sets_the_data_of_a_default_stage(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(LEAST)
+    recipe = load_recipe(tmp_path / "recipe.yaml", ["data.parallel=a.tsv", "training.stages.0.data=parallel"])
+    given = replace(GIVEN, pair_epoch_tokens=10_000)
+    first, *others = resolve(Training(), given).stages
+    changed, *kept = resolve(recipe.training, given).stages
+    assert (first.data, changed.data, changed.tokens) == ("text", "parallel", first.tokens)
+    assert [(stage.data, stage.tokens) for stage in kept] == [(stage.data, stage.tokens) for stage in others]
+
+
+@pytest.mark.parametrize("listed", [(), ("training.stages=[{train: new_rows}, {train: all}]",)])
+def test_the_position_after_the_last_adds_a_stage(planned, listed):
+    *kept, added = planned(*listed, "training.stages.2.train=lora", "training.stages.2.tokens=1M")
+    assert [(stage.train, stage.tokens) for stage in kept] == [
+        (stage.train, stage.tokens) for stage in planned(*listed)
+    ]
+    assert (added.train, added.tokens) == ("lora", 1_000_000)
 
 
 @pytest.mark.parametrize(
@@ -110,8 +139,8 @@ def test_a_stage_that_is_spelt_out_takes_the_place_of_the_defaults(planned):
     [
         ("training.stages.2.lr=1", "no default stage at this list position"),
         ("training.tokens=100k training.stages.1.lr=1", r"stages are 0 \(all on text\)\. Name"),
-        ("training.stages.0.tokens=1M", "as `training.tokens`"),
-        ("training.stages.0.data=chat", "keeps its data"),
+        ("training.stages.3.train=lora", "no default stage at this list position"),
+        ("training.stages.0.data=chat", "needs `data.chat`"),
         ("training.stages.1.rank=8", "only to `train: lora`"),
     ],
 )

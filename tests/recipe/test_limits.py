@@ -75,7 +75,7 @@ REFUSED_YAML = {
     "long text": (chained("x" * 20_000, "[" + "*, " * 5000 + "]", 1), "aliases repeat more than"),
     "itself": ("seed: &a [*a]", "within its own anchor"),
     "large": ("#" * 20_000_000, "over 20 MB"),
-    "another file": ("".join(f"key{n}: 1\n" for n in range(2000)), "2,000 faults"),
+    "another file": ("".join(f"key{n}: 1\n" for n in range(2000)), "2,000 errors"),
     "tag": ("seed: !!bool maybe", "not valid YAML"),
     "escape": ('seed: "\\U99999999"', "not valid YAML"),
 }
@@ -127,9 +127,10 @@ def test_aliases_and_merges_still_share_settings(load):
         ("data.eval.split={path: a.txt, KEY: 1MB}", "limt", "limit"),
         ("training.stages={train: lora, KEY: 4}", "rnk", "rank"),
         ("training.stage_overrides={0: {KEY: 1e-4}}", "LR", "lr"),
+        ("training.stage_overrides={0: {KEY: text}}", "dat", "data"),
     ],
 )
-def test_a_misspelt_key_gets_the_nearest(load, written, wrong, right):
+def test_a_misspelled_key_gets_the_nearest(load, written, wrong, right):
     with pytest.raises(AdaptError, match=f"Did you mean `{right}`"):
         load(written.replace("KEY", wrong))
     assert load(written.replace("KEY", right)) != load()
@@ -165,7 +166,7 @@ def test_a_misplaced_key_gets_a_place_that_takes_it(load, context, wrong, value,
         ("data.parallel={path: a.tsv, colum: kn}", "column", "source"),
         ("training.stages={train: all, rnk: 4}", "rank", "warmup"),
         ("training.stages={train: all, tokens: 1M, epoch: 2}", "epochs", "tokens"),
-        ("training.stage_overrides={0: {dat: chat}}", "data", "lr"),
+        ("training.stage_overrides={0: {train: all, rnk: 4}}", "rank", "lr"),
     ],
 )
 def test_a_key_that_its_neighbours_rule_out_is_not_offered(load, override, invalid, valid):

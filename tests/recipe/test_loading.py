@@ -92,6 +92,14 @@ def test_a_faulty_override_is_named(load, override, message):
         load(LEAST, override)
 
 
+@pytest.mark.parametrize("init", ["grafted", "lightly_grafted"])
+def test_a_removed_initialiser_is_an_error_that_gives_the_upgrade_step(load, init):
+    message = rf"embeddings\.init: `{init}` has been removed.* Remove this key\. .* resumes"
+    with pytest.raises(AdaptError, match=message):
+        load(LEAST + f"embeddings: {{init: {init}}}")
+    assert load(LEAST + f"embeddings: {{init: {init}}}", "embeddings.init=null") == load()
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_recipes_load_and_survive_being_written_out(load, path: Path):
     recipe = load_recipe(path)

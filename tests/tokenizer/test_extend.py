@@ -135,7 +135,7 @@ def test_a_result_that_garbles_text_is_refused(build, tmp_path):
     spoiling = Tokenizer.from_file(str(base / "tokenizer.json"))
     spoiling.decoder = decoders.Sequence([decoders.Replace(Regex("^ಮ$"), "?"), spoiling.decoder])
     spoiling.save(str(base / "tokenizer.json"))
-    with pytest.raises(AdaptError, match="moves 0 of its ids and garbles 1 held-out"):
+    with pytest.raises(AdaptError, match="moves 0 of its ids and corrupts 1 held-out"):
         build(base, [MONSOON] * 30, held_out=["ಮ x"])
 
 
@@ -198,7 +198,7 @@ def test_merges_are_learnt_on_the_form_that_the_tokenizer_sees(build, gpt2, tmp_
     without = build(gpt2, spellings * 30, held_out=spellings)
     assert without.summary["result"]["round_trips"]["exact"] == 2
     assert without.summary["sample"]["mixed_spellings"] == 1
-    assert "canonically equal spellings" in without.warnings
+    assert "equivalent Unicode spellings" in without.warnings
 
 
 def test_the_llama_cpp_pre_tokenizer_keeps_marks_in_words(build, tmp_path):

@@ -95,7 +95,7 @@ def test_lossy_choices_are_counted(build, kind):
     metrics = built.summary["result"]
     assert metrics["round_trips"] == {"exact": 1, "equivalent": 1, "normalized": 1, "lost": 1}
     assert metrics["unknown_tokens"] == 1
-    assert "1 of 4 held-out texts do not come back" in built.warnings
+    assert "1 of 4 held-out texts cannot be decoded back" in built.warnings
     assert "The normaliser changes 2 of 4" in built.warnings
     assert f"gives only {built.summary['vocab_size']:,} of the 32,000 entries" in built.warnings
 
