@@ -109,7 +109,7 @@ class Task(Section):
             if unused := sorted(source.model_fields_set & _TRAINING_ONLY_KEYS):
                 raise Inapplicable(
                     f"`{unused[0]}` does not apply to a task's data: remove it. To score a sample, set "
-                    f"`examples`"
+                    "`examples`"
                 )
         if self.data.column and not self.references:
             raise Inapplicable("`column` does not apply to a task's data: the templates name the columns")

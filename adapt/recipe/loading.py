@@ -147,7 +147,7 @@ def _validate(keys: dict[str, Any], overrides: Iterable[str], name: str) -> Reci
         first = ".".join(map(str, errors[0]["loc"]))
         raise AdaptError(
             f"{name} has {len(errors):,} errors, the first at {_BRIEF.repr(first)}. Check that it is a "
-            f"recipe."
+            "recipe."
         )
     lines = "".join(f"\n  {line}" for line in _describe_errors(errors, keys))
     raise AdaptError(f"{name} has these errors:{lines}")

@@ -52,7 +52,7 @@ def add_tokens(settings: TokenizerSettings, base: Base, sample: Sample) -> Train
     if len(kept) < len(lacking):
         warnings.append(
             f"{len(lacking) - len(kept):,} pieces are left out, because the base cannot encode or decode "
-            f"them. To avoid this, use `tokenizer.method: extend`."
+            "them. To avoid this, use `tokenizer.method: extend`."
         )
     choices = {"scripts": scripts.names, "as_added_tokens": spelling.byte_level}
     return TrainedTokenizer(spec, choices, warnings)

@@ -83,8 +83,8 @@ def require_extensible(tokenizer: TextTokenizer) -> None:
     if kind := unsupported_kind(tokenizer):
         raise AdaptError(
             f"The base has {kind}, and only byte-level BPE and BPE with byte fallback can be extended. Set "
-            f"`tokenizer.method` to bpe or unigram to train a new tokenizer. To use this one unchanged, set "
-            f"`tokenizer.method: keep`."
+            "`tokenizer.method` to bpe or unigram to train a new tokenizer. To use this one unchanged, set "
+            "`tokenizer.method: keep`."
         )
 
 

@@ -197,8 +197,8 @@ def _spelling_warnings(sample: Json, result: TextTokenizer) -> list[str]:
         return []
     return [
         f"{sample['mixed_spellings']:,} words occur in several equivalent Unicode spellings, and each "
-        f"spelling needs its own tokens. To unify them, normalise the text to NFC. In a recipe, set "
-        f"`data.normalize: nfc`."
+        "spelling needs its own tokens. To unify them, normalise the text to NFC. In a recipe, set "
+        "`data.normalize: nfc`."
     ]
 
 

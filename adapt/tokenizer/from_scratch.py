@@ -198,7 +198,7 @@ def train_sentencepiece(passages: Iterable[str], **options: Any) -> ModelProto:
         if "insert_id(" in str(error):
             raise AdaptError(
                 f"A vocabulary of {options['vocab_size']:,} is too small even for the special tokens. "
-                f"Increase the vocabulary size."
+                "Increase the vocabulary size."
             ) from error
         raise
     return ModelProto.FromString(model.getvalue())
