@@ -139,7 +139,7 @@ class Pairs:
         corpus.write_pairs("train" if self.kind == "parallel" else "dictionary", pairs())
         if not self._total()["train"]:
             raise AdaptError(
-                f"Nothing is left of `data.{self.kind}` to learn from. {self.summary()} Give more pairs."
+                f"Nothing is left of `data.{self.kind}` to train on. {self.summary()} Add more pairs."
             )
 
     def _shards(self) -> Iterator[tuple[_Source, Path, Mask]]:
@@ -195,9 +195,10 @@ class Pairs:
             if reader.untranslated > read:
                 found.append(
                     f"{reader.untranslated:,} rows lack a translation and only {read:,} have one. "
-                    "Check its `source` and `target`"
+                    "Check the source's `source` and `target` keys"
                 )
-            if (lost := source.dropped["cleaned"] + source.dropped["in_held_out"]) > read / 2:
+            lost = source.dropped["cleaned"] + source.dropped["in_held_out"]
+            if lost > read / 2:
                 found.append(
                     f"{lost:,} of its {read:,} pairs were filtered, or overlap held-out or evaluation text"
                 )
@@ -220,9 +221,8 @@ def print_pairs(statistics: Json) -> None:
         print(f"\n{source['name']}")
         for key, side in ("source", "pivot"), ("target", "target"):
             column = f" (column {source['columns'][key]!r})" if source["columns"] else ""
-            print(
-                f"  {side}{column}: {source['example'][side]!r}" if source["example"] else f"  {side}{column}"
-            )
+            example = f": {source['example'][side]!r}" if source["example"] else ""
+            print(f"  {side}{column}{example}")
     print()
 
 

@@ -3,18 +3,16 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from adapt.corpus.readers import READERS
 from adapt.corpus.readers.archives import is_archive, unpack
-from adapt.corpus.readers.common import Archive, File, NoRoom, plain_suffix
+from adapt.corpus.readers.common import Archive, File, NoRoom, library_errors, plain_suffix
 from adapt.corpus.readers.plain_text import likely_format
 from adapt.corpus.readers.signatures import is_named_for_its_language, recognise
 from adapt.errors import AdaptError
-from adapt.files import read_json
 from adapt.recipe import Source
 
 # A file with an unknown suffix is read as text. These would be misread, so each gets a remedy.
@@ -24,9 +22,9 @@ _UNREADABLE = {
     (".ppt", ".pptx", ".odp"): "Save its text as DOCX or plain text",
     (".mht", ".mhtml"): "Save it as HTML",
     (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".djvu"): "Run OCR on it first",
-    (".7z", ".rar"): "Unpack it and give the folder",
-    (".warc",): "Give the crawl's WET file, or extract the text with datatrove",
-    (".mo",): "Give the PO file that it was made from",
+    (".7z", ".rar"): "Unpack it, and set `path` to the folder",
+    (".warc",): "Use the crawl's WET file, or extract the text with datatrove",
+    (".mo",): "Use the PO file that it was made from",
 }
 _SQLITE_SIDE_FILES = ("wal", "shm", "journal")
 _WINDOWS_SIDE_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini")
@@ -122,7 +120,7 @@ def _unreadable(path: Path) -> AdaptError | None:
     suffix = plain_suffix(path)
     for suffixes, remedy in _UNREADABLE.items():
         if suffix in suffixes and not is_named_for_its_language(path):
-            return AdaptError(f"Cannot read {path.name}: {suffix} files are not a source. {remedy}.")
+            return AdaptError(f"Cannot read {path.name}: {suffix} files are not supported. {remedy}.")
     return None
 
 
@@ -130,7 +128,7 @@ def _nothing_to_read(source: Source, passed_over: list[_Found]) -> AdaptError:
     """Advise a `format` only where it would give the files' text, and nothing else."""
     others = [found for found in passed_over if not _README_OR_LICENSE.fullmatch(found.path.name)]
     if not others:
-        return AdaptError(f"{source.path} holds no file with text. Check the path.")
+        return AdaptError(f"{source.path} contains no file with text. Check the path.")
     refusals = [refusal for found in others if (refusal := _unreadable(found.path))]
     if len(refusals) == len(others):
         return refusals[0]
@@ -138,13 +136,13 @@ def _nothing_to_read(source: Source, passed_over: list[_Found]) -> AdaptError:
     if archives := [found for found in others if is_archive(found.path)]:
         if not archives[0].archive:
             unpack(archives[0].path)  # This says why it was passed over.
-        remedy = "Unpack it, and give the folder"
+        remedy = "Unpack it, and set `path` to the folder"
     elif len(suffixes) == 1:
         remedy = f"Set `format: {likely_format(others[0].path, source.encoding)}` to read them"
     else:
-        remedy = "Name those that hold the text, with a `path` that ends as in /*.kn"
+        remedy = "Choose the text files with a pattern in `path`, such as corpus/*.kn"
     names = ", ".join(found.name for found in others[:5])
-    return AdaptError(f"{source.path} holds only files of no known format ({names}). {remedy}.")
+    return AdaptError(f"{source.path} contains only files in an unknown format ({names}). {remedy}.")
 
 
 def _matches(path: Path) -> tuple[Path, list[Path], Archive | None]:
@@ -154,7 +152,8 @@ def _matches(path: Path) -> tuple[Path, list[Path], Archive | None]:
     # What exists is taken by its name, brackets and all; only the rest is a pattern.
     root = next(parent for parent in path.parents if parent.exists())
     pattern = str(path.relative_to(root))
-    if archive := unpack(root) if is_archive(root) else None:
+    archive = unpack(root) if is_archive(root) else None
+    if archive:
         root = archive.folder
         if (root / pattern).exists():
             return root, [root / pattern], archive
@@ -174,19 +173,14 @@ def _in_any_case(text: str) -> str:
 def _files_at(path: Path, source: Source) -> list[Path]:
     if not path.is_dir():
         if path.exists() and not path.is_file():
-            raise AdaptError(f"{path} is not a regular file, and is read more than once. Save it to a file.")
+            raise AdaptError(
+                f"{path} is not a regular file. A source is read more than once, so save the text to a file "
+                "first."
+            )
         return [path]
-    # A folder from `save_to_disk` lists its own splits or shards, and may hold cached files beside them.
-    if (path / "dataset_dict.json").is_file():
-        splits = _listed(path / "dataset_dict.json", lambda saved: saved["splits"])
-        if source.split not in splits:
-            raise AdaptError(f"{path} has no split {source.split!r}. Set `split` to one of {splits}.")
-        return _files_at(path / source.split, source)
-    if (path / "dataset_info.json").is_file() and (path / "state.json").is_file():
-        names = _listed(
-            path / "state.json", lambda saved: [file["filename"] for file in saved["_data_files"]]
-        )
-        return [path / name for name in names]
+    is_dataset = (path / "dataset_info.json").is_file() and (path / "state.json").is_file()
+    if is_dataset or (path / "dataset_dict.json").is_file():
+        return _saved_dataset_shards(path, source.split)
     files = []
     for child in sorted(path.iterdir()):
         if not child.name.startswith((".", "__MACOSX")) and not _is_side_file(child):
@@ -194,15 +188,17 @@ def _files_at(path: Path, source: Source) -> list[Path]:
     return files
 
 
-def _listed(path: Path, names_in: Callable[[Any], object]) -> list[str]:
-    """Return the splits or shards that a file of `save_to_disk` lists."""
-    try:
-        names = names_in(read_json(path))
-    except (ValueError, KeyError, TypeError):
-        names = None
-    if not (isinstance(names, list) and all(isinstance(name, str) and name for name in names)):
-        raise AdaptError(f"{path} is not as `save_to_disk` writes it. Save or copy the dataset again.")
-    return names
+def _saved_dataset_shards(path: Path, split: str) -> list[Path]:
+    """Return the Arrow files of a `save_to_disk` folder, without the cache files that may be beside them."""
+    from datasets import DatasetDict, load_from_disk
+
+    with library_errors(path, "a saved dataset"):
+        dataset = load_from_disk(path, keep_in_memory=False)
+    if isinstance(dataset, DatasetDict):
+        if split not in dataset:
+            raise AdaptError(f"{path} has no split {split!r}. Set `split` to one of {list(dataset)}.")
+        dataset = dataset[split]
+    return [Path(shard["filename"]) for shard in dataset.cache_files]
 
 
 def _is_side_file(path: Path) -> bool:

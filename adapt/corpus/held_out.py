@@ -289,12 +289,15 @@ def identify_tasks(tasks: Mapping[str, Unseen]) -> Json:
 
 def refuse_trained(tests: Mapping[str, Unseen], trained: Iterable[Record], what: str) -> None:
     """Refuse tests that overlap `what` a run has been trained on."""
-    if tests and (leak := next(HeldOut(tests.values()).leaks(trained), None)):
+    if not tests:
+        return
+    if leak := next(HeldOut(tests.values()).leaks(trained), None):
         _, copies = leak
         raise AdaptError(
-            f"{name_of_test(tests, copies)} overlaps {what} that this run was trained on, so its score would "
-            f"be too good. Both hold {copies[0][:_QUOTED_CHARACTERS]!r}. Remove the overlap from the test "
-            "data, or pass --restart, which moves the old training aside and trains without that text."
+            f"{name_of_test(tests, copies)} overlaps {what} that this run was trained on, so its score "
+            f"would be too high. Both contain {copies[0][:_QUOTED_CHARACTERS]!r}. Remove the overlap from "
+            "the test data, or pass --restart, which moves the old training aside and trains without that "
+            "text."
         )
 
 

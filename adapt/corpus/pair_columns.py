@@ -51,8 +51,8 @@ Sides = tuple[Side, Side]
 def sides_of(data: Data, languages: Sequence[str]) -> Sides:
     if names_language(data.pivot, languages):
         raise AdaptError(
-            f"`data.pivot` is {data.pivot}, and so is `language`. Set `data.pivot` to the language that the "
-            "pairs translate it into."
+            f"`data.pivot` and `language` are both {data.pivot}. Set `data.pivot` to the other language of "
+            "the pairs."
         )
     pivot = Side("source", [data.pivot], usual_scripts([data.pivot]))
     return pivot, Side("target", languages, set(data.scripts) or usual_scripts(languages))
@@ -90,7 +90,8 @@ class Table:
         """Return the pivot's column and the target's."""
         if len(self.texts) < 2:
             raise AdaptError(
-                f"{self.name} has no two columns with text. Give one in {sides[0]} and one in {sides[1]}."
+                f"{self.name} has fewer than two columns with text. It needs one in {sides[0]} and one in "
+                f"{sides[1]}."
                 f"{self._listing()}"
             )
         keys = [side.key if source.files else getattr(source, side.key) for side in sides]
@@ -98,14 +99,15 @@ class Table:
         for find in (self._by_name, self._by_script, self._by_elimination):
             for index, (side, other) in enumerate((sides, sides[::-1])):
                 free = [column for column in self.texts if column not in chosen]
-                if not chosen[index] and len(found := find(free, side, other)) == 1:
+                found = [] if chosen[index] else find(free, side, other)
+                if len(found) == 1:
                     chosen[index] = found[0]
         pivot, target = chosen
         if not (pivot and target) or pivot == target:
             raise AdaptError(
                 f"{self.name}: cannot tell which column is {sides[0]} (`data.pivot`) and which is {sides[1]} "
-                "(`language`). Give the source the keys `source` for the first and `target` for the second, "
-                f"each a column's name or number, as in {{path: ..., source: 1, target: 2}}.{self._listing()}"
+                f"(`language`). Set the keys `source` ({sides[0]}) and `target` ({sides[1]}) to the names "
+                f"or numbers of the columns, as in {{path: ..., source: 1, target: 2}}.{self._listing()}"
             )
         self._refuse_swapped(pivot, target, source, sides)
         return pivot, target
@@ -118,7 +120,7 @@ class Table:
             found = found or [name for name in self.columns if is_named(name.rpartition(".")[2], str(key))]
         if len(found) != 1 or found[0] not in self.texts:
             raise AdaptError(
-                f"{self.name} has no column {key!r} with text in it. Check its `source` and `target`."
+                f"{self.name} has no column {key!r} with text in it. Check the `source` and `target` keys."
                 f"{self._listing()}"
             )
         return found[0]
@@ -162,7 +164,7 @@ class Table:
             sign = f"is {names[0]!r} and `target` is {names[1]!r}"
         else:
             return
-        raise AdaptError(f"{self.name}: `source` {sign}. Swap them: `source` is the {sides[0]} side.")
+        raise AdaptError(f"{self.name}: `source` {sign}. Swap them: `source` must be the {sides[0]} side.")
 
     def _listing(self) -> str:
         lines = []

@@ -16,8 +16,9 @@ from adapt.files import Json
 from adapt.recipe import Data, PairSource, Source
 from adapt.recipe.languages import script_of
 
-# The columns are chosen from so many rows of each file.
-_HEAD_ROWS, _MOST_HEAD_ROWS = 200, 50_000
+# The columns are chosen from the first rows of each file. More rows are read while a column is still empty.
+_HEAD_ROWS = 200
+_MAX_HEAD_ROWS = 50_000
 # In the eBible corpus, this line stands for a verse that is translated together with the one before.
 _JOINED_VERSE = "<range>"
 
@@ -66,7 +67,9 @@ class PairReader(SourceReader):
         for file, its_rows in groupby(rows, lambda row: row[0].rpartition(", ")[0]):
             yield from self._pairs_of_file(file, its_rows)
         if self.untranslated == self.good_rows:
-            raise AdaptError(f"{self.name} has no row with both sides. Check its `source` and `target`.")
+            raise AdaptError(
+                f"{self.name} has no row with text in both languages. Check the `source` and `target` keys."
+            )
 
     def _pairs_of_file(self, name: str, rows: Iterator[_Row]) -> Iterator[tuple[str, Pair]]:
         head = _head(rows)
@@ -109,8 +112,8 @@ class PairReader(SourceReader):
         if unpaired:
             raise AdaptError(
                 f"{self.source.source} has {counts[0]:,} lines and {self.source.target} has {counts[1]:,}, "
-                "so they are not aligned. Give each line of one its translation on the same line of the "
-                "other, and leave a blank line where there is none."
+                "so they are not aligned. Put each line and its translation at the same line number in "
+                "both files. Leave a blank line where a translation is missing."
             )
 
 
@@ -141,13 +144,14 @@ def _head(rows: Iterator[_Row]) -> list[_Row]:
     """Take a file's first rows, and go on while a column is empty, as where only the New Testament exists."""
     head: list[_Row] = []
     filled: dict[str, bool] = {}
-    while len(head) < _MOST_HEAD_ROWS and (batch := list(islice(rows, _HEAD_ROWS))):
+    while len(head) < _MAX_HEAD_ROWS:
+        batch = list(islice(rows, _HEAD_ROWS))
         head += batch
         for column in {column for _, record in batch for column in record}:
             cells = (record.get(column) for _, record in batch)
             count = sum(cell is not None and bool(str(cell).strip()) for cell in cells)
             filled[column] = filled.get(column, False) or count > 1
-        if all(filled.values()):
+        if not batch or all(filled.values()):
             break
     return head
 
@@ -156,7 +160,7 @@ def _paired(pivots: list[str], targets: list[str]) -> list[Pair] | BadRow:
     """One list holds a word's translations. Two hold a document's sentences."""
     text = "".join(pivots + targets)
     if text.encode(errors="ignore").decode() != text:
-        return BadRow("half of a surrogate pair")
+        return BadRow("invalid Unicode (half of a surrogate pair)")
     if len(pivots) < 2 or len(targets) < 2:
         return [Pair(*sides) for sides in product(pivots, targets)]
     if len(pivots) != len(targets):

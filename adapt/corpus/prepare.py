@@ -182,7 +182,7 @@ def _refuse_only_test_data(passes: "_Passes", tests: Mapping[str, Unseen]) -> No
     sources = ", ".join(reader.name for reader in passes.stats.readers)
     raise AdaptError(
         f"Nothing is left of {sources} to train on, because all of it is also test data. For example, "
-        f"{name_of_test(tests, [example])} holds {example!r}. Put the test data in a file of its own, and "
+        f"{name_of_test(tests, [example])} contains {example!r}. Put the test data in a file of its own, and "
         "train on other text."
     )
 

@@ -131,7 +131,7 @@ def _under_header(
                     continue
             elif names is None:
                 # In a wider table, this is a title or a row that waits for its translation.
-                row = None if len(cells) > 1 else BadRow("a row of one cell")
+                row = None if len(cells) > 1 else BadRow("the row has only one cell")
             if names and isinstance(row, dict):
                 if cells[: len(names)] == list(names.values()):
                     continue  # Files that were joined repeat their header.
@@ -156,10 +156,10 @@ def _records(reader: SourceReader, columns: Sequence[str]) -> Iterator[tuple[str
                 continue
             if not isinstance(row, dict):
                 reason = row.reason if isinstance(row, BadRow) else _NOT_A_RECORD
-                raise AdaptError(f"{location}, {place}: {reason}. Mend or remove the row.")
+                raise AdaptError(f"{location}, {place}: {reason}. Fix or remove the row.")
             record = _respelt(row, columns)
             if missing := [column for column in columns if column not in record]:
-                raise AdaptError(f"{location}, {place}: no column {missing[0]!r}. Name one of {list(row)}.")
+                raise AdaptError(f"{location}, {place}: no column {missing[0]!r}. Use one of {list(row)}.")
             reader.good_rows += 1
             yield f"{name}, {place}", record
 
@@ -204,17 +204,18 @@ def _conversations(reader: SourceReader, source: ChatSource, check: Check) -> It
 def _conversation(record: Record, source: ChatSource) -> tuple[Conversation, list[str]]:
     """Return the row's conversation, and the names of the fields whose text is not in it."""
     column, is_mapped = source.column, source.prompt or source.response
-    if not is_mapped and (key := _first_filled(record, (column,) if column else _MESSAGES)):
+    key = None if is_mapped else _first_filled(record, (column,) if column else _MESSAGES)
+    if key:
         messages, read = _parsed(record[key]), [key]
         if not isinstance(messages, list):
             raise _NotAConversation(f"`{key}` is not a list of messages")
     elif column:
-        raise _NotAConversation(f"no {column!r} among its columns {list(record)}")
+        raise _NotAConversation(f"the row has no column {column!r}, only {list(record)}")
     else:
         messages, read = _instruction_messages(record, source)
     turns = list(map(_turn, messages))
     if not any(turn["role"] == "assistant" for turn in turns):
-        raise _NotAConversation("no turn of the assistant")
+        raise _NotAConversation("the conversation has no assistant turn")
 
     history = _history(record.get("history"))
     system = [{"role": "system", "content": record[key]} for key in _filled(record, _SYSTEM_PROMPTS)]
@@ -257,13 +258,14 @@ def _instruction_messages(record: Record, source: ChatSource) -> tuple[list[Any]
     prompt_key = _first_filled(record, (source.prompt,) if source.prompt else _PROMPTS)
     response_key = _first_filled(record, (source.response,) if source.response else _RESPONSES)
     if not (prompt_key and response_key):
+        filled = [name for name, value in record.items() if not _is_empty(value)]
         raise _NotAConversation(
-            f"needs `messages`, or `instruction` or `prompt` with a `response`, `output` or `completion`, or "
-            f"the columns that the source's `prompt` and `response` name; "
-            f"it has text in {[name for name, value in record.items() if not _is_empty(value)]}"
+            "the row needs `messages`, or a prompt (`instruction` or `prompt`) and a response (`response`, "
+            "`output` or `completion`). If your columns have other names, set the source's `prompt` and "
+            f"`response`. The row has text in {filled}"
         )
     if source.context and source.context not in record:
-        raise _NotAConversation(f"no {source.context!r} among its columns {list(record)}")
+        raise _NotAConversation(f"the row has no column {source.context!r}, only {list(record)}")
     prompt = record[prompt_key]
     response = record[response_key]
     read = [prompt_key, response_key]
@@ -317,7 +319,7 @@ def _exchange(prompt: object, response: object) -> list[object]:
 
 def _turn(message: object) -> dict[str, str]:
     if not isinstance(message, dict):
-        raise _NotAConversation("a message is not a `role` with its `content`")
+        raise _NotAConversation("a message is not an object with `role` and `content`")
     role = message.get("role", message.get("from"))
     content = message.get("content", message.get("value"))
     if str(role).lower() not in _ROLES:
@@ -327,7 +329,7 @@ def _turn(message: object) -> dict[str, str]:
     # A spreadsheet's export writes the answer 42 as a number.
     text = str(content).strip(" \t\r\n") if type(content) in (str, int, float) else ""
     if not text or _is_empty(content) or _SURROGATE.search(text):
-        raise _NotAConversation(f"the {role} turn holds no valid text")
+        raise _NotAConversation(f"the {role} turn has no valid text")
     return {"role": _ROLES[str(role).lower()], "content": text}
 
 

@@ -146,7 +146,8 @@ class SourceReader:
         if passed_over:
             names = ", ".join(path.name for path in passed_over[:_EXAMPLES])
             self._note(
-                f"{self.name}: files not read: {len(passed_over):,} ({names}). Name any that hold text."
+                f"{self.name}: files not read: {len(passed_over):,} ({names}). If any of them contains "
+                "text, add it as a source of its own."
             )
         if header is not None:
             source = source.model_copy(update={"header": header})
@@ -181,14 +182,16 @@ class SourceReader:
                     # Stripped as bytes, so that only ASCII spaces go.
                     document = value.encode().strip()
                 except UnicodeEncodeError:
-                    self.skip(f"{name}, {unit} {number}", BadRow("half of a surrogate pair"))
+                    self.skip(
+                        f"{name}, {unit} {number}", BadRow("invalid Unicode (half of a surrogate pair)")
+                    )
                     continue
                 if len(document) > MAX_DOCUMENT_BYTES:
                     raise too_long(f"{location}, {unit} {number}")
                 self.good_rows += 1
                 yield document
             if (self.good_rows, len(self._left_out)) == before:
-                self._note(f"{name} holds no text.")
+                self._note(f"{name} contains no text.")
 
     def skip(self, place: str, value: object) -> None:
         """Count what a reader yielded in place of text: a notice, an empty row or a bad one."""
@@ -215,25 +218,27 @@ class SourceReader:
             examples = "".join(f"\n  {example}" for example in self.bad_row_examples)
             raise AdaptError(
                 f"{origin}: most rows are bad ({self.bad_rows:,} of {self.bad_rows + self.good_rows:,}). "
-                f"Mend them, or check the source's `column` and `format`.{examples}"
+                f"Fix them, or check the source's `column` and `format`.{examples}"
             )
         if self._left_out and not self.good_rows:
             raise AdaptError(f"{origin} has no file that can be used. {self._left_out[0]}")
         if not self.good_rows:
             where = f" Its {self.empty_rows:,} rows are empty in this `column`." if self.empty_rows else ""
-            raise AdaptError(f"{origin} is empty: it holds no text.{where} Fill it, or remove the source.")
+            raise AdaptError(
+                f"{origin} is empty: it contains no text.{where} Add text to it, or remove the source."
+            )
 
     @property
     def warnings(self) -> list[str]:
         warnings = []
         for message, count in self._notices.items():
-            again = f" So it is in {count - 1:,} more places." if count > 1 else ""
+            again = f" This also happens in {count - 1:,} more places." if count > 1 else ""
             warnings.append(self._first_places[message] + message + again)
         if self._left_out:
             warnings.append(f"{self.name}: files left out: {len(self._left_out):,}. {self._left_out[0]}")
         if self.bad_rows:
             first = self.bad_row_examples[0]
-            warnings.append(f"{self.name}: bad rows skipped: {self.bad_rows:,}. The first: {first}.")
+            warnings.append(f"{self.name}: bad rows skipped: {self.bad_rows:,}. The first is at {first}.")
         return warnings
 
     def warn(self) -> None:
@@ -246,10 +251,11 @@ def _limited(documents: Iterator[bytes], limit: int) -> Iterator[bytes]:
     for document in documents:
         if len(document) > room:
             # Documents stay whole, unless that would leave over a tenth of the limit unused.
-            if room > limit / 10 and (part := clip(document, room)):
+            part = clip(document, room) if room > limit / 10 else b""
+            if part:
                 yield part
             elif room == limit:
-                raise AdaptError(f"A `limit` of {limit} bytes leaves no text. Give a unit, as in {limit}MB.")
+                raise AdaptError(f"A `limit` of {limit} bytes leaves no text. Add a unit, as in {limit}MB.")
             return
         room -= len(document)
         yield document

@@ -199,7 +199,7 @@ class RoleStats:
         if not total.train.documents:
             raise AdaptError(
                 f"Nothing is left of `data.{self.role}` ({_describe_amount(total.read)}). "
-                f"{_describe_dropped(total)}. Loosen that setting, or give other text."
+                f"{_describe_dropped(total)}. Relax that setting, or use other text."
             )
 
     def warnings(self, data: Data, scripts: Collection[str]) -> Iterator[str]:
@@ -250,15 +250,16 @@ def _source_warnings(
         elif not data.min_script_share:
             yield (
                 f"{share:.0%} of the text is not in {' or '.join(map(script_name, sorted(scripts)))} script "
-                f"(it has {_describe_scripts(read)}). Check `language`, drop it with "
-                "`data.min_script_share: 0.5`, or list the scripts that belong in `data.scripts`"
+                f"(it has {_describe_scripts(read)}). Check `language`. To drop that text, set "
+                "`data.min_script_share: 0.5`. To accept it, list all of your scripts in `data.scripts`"
             )
     if isinstance(reader.source, PairSource):
         return  # Pairs often repeat the other text, and `bilingual` counts those that are lost.
-    if (empty := reader.empty_rows) > read.documents:
-        yield f"{empty:,} rows are empty and only {read.documents:,} hold text. Check its `column`"
+    empty = reader.empty_rows
+    if empty > read.documents:
+        yield f"{empty:,} rows are empty and only {read.documents:,} contain text. Check the source's `column`"
     if sum(dropped.bytes for dropped in stats.dropped.values()) > read.size / 2:
-        yield f"cleaning took most of its {format_size(read.size)}. {_describe_dropped(stats)}"
+        yield f"cleaning removed most of its {format_size(read.size)}. {_describe_dropped(stats)}"
 
 
 def _spelling_warnings(stats: Stats, data: Data, languages: Sequence[str]) -> Iterator[str]:
@@ -274,7 +275,7 @@ def _spelling_warnings(stats: Stats, data: Data, languages: Sequence[str]) -> It
             elif not data.unify.keys() & spellings:
                 others.append(entry)
     if canonical and data.normalize == "none":
-        yield f"{_describe_spellings(canonical[0])}. `data.normalize: nfc` gives each letter one spelling"
+        yield f"{_describe_spellings(canonical[0])}. Set `data.normalize: nfc` to give each letter one spelling"
     if others and languages:
         unify = {entry["parts"]: entry["letter"] for entry in others}
         # Capitals may be too rare to be listed, and must follow.
@@ -286,7 +287,7 @@ def _spelling_warnings(stats: Stats, data: Data, languages: Sequence[str]) -> It
         entries = ", ".join(f'"{_escaped(old)}": "{_escaped(new)}"' for old, new in unify.items())
         yield (
             f"{', and '.join(map(_describe_spellings, others[:_EXAMPLES]))}. If these are one letter in your "
-            f"language, `data.unify: {{{entries}}}` gives each one spelling"
+            f"language, set `data.unify: {{{entries}}}` to give each letter one spelling"
         )
 
 

@@ -20,11 +20,16 @@ _EXCERPT_BYTES = 400
 
 ENCODING_WARNINGS = {
     "zawgyi": "looks like Zawgyi, not Unicode Burmese. Convert it first, for example with ICU's Zawgyi-my",
-    "legacy_kannada_font": "looks typed in a legacy Kannada font (Nudi, Baraha). Convert it to Unicode first",
-    "mojibake": "looks like UTF-8 that was read as Western text. Check its `encoding`, or mend it with ftfy",
+    "legacy_kannada_font": (
+        "seems to be typed in a legacy Kannada font (Nudi, Baraha). Convert it to Unicode first"
+    ),
+    "mojibake": (
+        "looks like UTF-8 that was decoded as Western text. Check the source's `encoding`, or repair the "
+        "text with ftfy"
+    ),
     "vowels_first": (
         "has vowel signs typed before their consonants, as they are drawn. "
-        "`data.reorder_vowels: true` puts those of the target text in Unicode's order"
+        "Set `data.reorder_vowels: true` to put them in Unicode order in the target text"
     ),
 }
 _LEADING_MARKS = regex.compile(r"^\p{M}+")

@@ -50,13 +50,13 @@ def test_nothing_is_unpacked_outside_the_folder_or_through_a_link(tmp_path, scra
     (tmp_path / "link.txt").symlink_to(outside)
     with tarfile.open(tmp_path / "b.tar", "w") as archive:
         archive.add(tmp_path / "link.txt", "link.txt")
-    with pytest.raises(AdaptError, match="holds no file with text"):
+    with pytest.raises(AdaptError, match="contains no file with text"):
         read(tmp_path / "b.tar")
 
 
 def test_a_path_may_lead_into_an_archive(tmp_path):
     path = save(tmp_path / "opus.zip", zipped({"a.en-kn.en": "Rain.", "a.en-kn.kn": "ಮಳೆ.", "README": "no"}))
-    with pytest.raises(AdaptError, match=r"opus.zip/a.en-kn.kn\). Name those that hold the text"):
+    with pytest.raises(AdaptError, match=r"opus.zip/a.en-kn.kn\). Choose the text files"):
         read(path)
     assert read(path / "*.kn") == read(path / "a.en-kn.kn") == ["ಮಳೆ."]
 
@@ -177,8 +177,8 @@ def test_a_file_past_the_limits_is_refused(tmp_path, scratch, name):
 @pytest.mark.parametrize(
     ("module", "limit", "name", "cause"),
     [
-        (archives, "MAX_MEMBERS", "a.zip", "holds over 1 files"),
-        (glyphs, "MAX_PAGE_GLYPHS", "a.pdf", "page 1: it is over the limit"),
+        (archives, "MAX_MEMBERS", "a.zip", "contains over 1 files"),
+        (glyphs, "MAX_PAGE_GLYPHS", "a.pdf", "page 1: the page is over the limit"),
     ],
 )
 def test_what_is_counted_has_a_limit(tmp_path, monkeypatch, module, limit, name, cause):

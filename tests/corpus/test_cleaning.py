@@ -202,7 +202,7 @@ def test_zawgyi_is_measured_and_left_alone_and_karen_and_shan_are_not_suspected(
     ("suspicion", "text", "warning"),
     [
         ("legacy_kannada_font", NUDI, "legacy Kannada font"),
-        ("mojibake", "ಕನ್ನಡ ನಮ್ಮ ಭಾಷೆ".encode().decode("latin-1"), "read as Western text"),
+        ("mojibake", "ಕನ್ನಡ ನಮ್ಮ ಭಾಷೆ".encode().decode("latin-1"), "decoded as Western text"),
         ("other_script", "This page is in English from its start to its end.", "not in Kannada script"),
     ],
 )

@@ -126,7 +126,7 @@ def test_a_csv_quote_that_runs_on_is_located(tmp_path):
 
 def test_two_stray_csv_quotes_that_make_a_valid_cell_are_reported(tmp_path, caplog):
     read(save(tmp_path / "a.csv", ["id,text", '1,"opens here', "2,second", '3,ends here"', "4,fourth"]))
-    assert "a.csv, line 2: a quoted cell holds what look like further rows" in caplog.text
+    assert "a.csv, line 2: a quoted cell seems to contain further rows" in caplog.text
 
 
 def test_a_cell_of_two_lines_with_a_comma_is_no_cause_for_a_warning(tmp_path, caplog):
@@ -143,7 +143,7 @@ def test_a_sheet_of_empty_cells_is_empty(tmp_path):
 
 def test_a_row_with_an_unquoted_comma_is_bad_and_not_cut_short(tmp_path, caplog):
     assert read(save(tmp_path / "a.csv", ["id,text", "1,one", "2,two, more", "3,three"])) == ["one", "three"]
-    assert "a.csv, line 3: 3 cells under a header of 2" in caplog.text
+    assert "a.csv, line 3: the row has 3 cells, but the header has 2" in caplog.text
 
 
 @pytest.mark.parametrize("top", [["sentence"], ["Collected in May", "", "sentence"], ["ವಾಕ್ಯ"]])
@@ -226,11 +226,12 @@ def test_a_parquet_column_of_numbers_is_refused(tmp_path):
 
 
 def test_folders_saved_by_datasets_are_read(tmp_path):
-    from datasets import Dataset, DatasetDict
+    from datasets import Dataset, DatasetDict, load_from_disk
 
     train, test = Dataset.from_dict({"text": SAMPLE}), Dataset.from_dict({"body": ["held back"]})
     train.save_to_disk(tmp_path / "plain", num_shards=2)
     DatasetDict(train=train, test=test).save_to_disk(tmp_path / "splits")
+    load_from_disk(tmp_path / "plain").map(lambda row: {"text": "a cache file is not part of the dataset"})
     assert read(tmp_path / "plain") == read(tmp_path / "splits") == SAMPLE
     assert read(tmp_path / "splits", split="test") == ["held back"]
     with pytest.raises(AdaptError, match=r"\['train', 'test'\]"):

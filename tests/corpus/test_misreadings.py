@@ -38,7 +38,7 @@ def test_a_sole_field_that_is_joined_by_another_is_refused(read):
 def test_spare_cells_are_forgiven_only_throughout(read, caplog):
     assert read("a.csv", "id,text,source\n1,one,a,\n2,two,b,\n") == ["one", "two"]
     assert read("a.csv", "id,text,source\n1,one,a\n2,Rain fell, and we left,\n") == ["one"]
-    assert "line 3: 4 cells under a header of 3" in caplog.text
+    assert "line 3: the row has 4 cells, but the header has 3" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_spare_cells_are_forgiven_only_throughout(read, caplog):
 )
 def test_text_that_spills_into_a_column_without_a_name_is_reported(read, caplog, text):
     assert read("a.csv", text) == ["one", "Rain fell", "three"]
-    assert "a.csv, line 3: text after the last named column was left out; put quotes around" in caplog.text
+    assert "a.csv, line 3: text after the last named column was left out. Put quotes around" in caplog.text
 
 
 def test_notes_in_a_column_without_a_name_cost_no_row(read):
@@ -148,7 +148,7 @@ def test_what_windows_leaves_in_a_folder_is_not_read(tmp_path, pattern):
 def test_a_broken_saved_dataset_is_named(tmp_path, name, content):
     (tmp_path / "dataset_info.json").write_text("{}")
     (tmp_path / name).write_text(content)
-    with pytest.raises(AdaptError, match=f"{name} is not as"):
+    with pytest.raises(AdaptError, match=f"Cannot read {tmp_path} as a saved dataset"):
         list(read_documents(Source(path=tmp_path)))
 
 

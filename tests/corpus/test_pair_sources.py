@@ -117,7 +117,7 @@ def test_swapped_keys_are_refused(tmp_path):
     by_name = {"path": tsv(tmp_path / "b.tsv", LATIN, ("en", "rw")), "source": "rw", "target": "en"}
     by_suffix = two_files(tmp_path, swapped(LATIN), ("train.rw.txt", "train.en.txt"))
     for source, language in (by_script, "kan"), (by_name, "kin"), (by_suffix, "kin"):
-        with pytest.raises(AdaptError, match="Swap them: `source` is the English side"):
+        with pytest.raises(AdaptError, match="Swap them: `source` must be the English side"):
             read_pairs(source, language)
 
 
@@ -136,7 +136,7 @@ def test_a_side_that_begins_late_is_still_found(header, tmp_path):
 
 
 def test_the_pivot_is_another_language_than_the_target(tmp_path):
-    with pytest.raises(AdaptError, match="and so is `language`"):
+    with pytest.raises(AdaptError, match="`data.pivot` and `language` are both"):
         read_pairs(tsv(tmp_path / "pairs.tsv", PAIRS), "eng", pivot="en")
 
 
@@ -237,9 +237,9 @@ def test_text_that_no_tokenizer_can_encode_is_a_bad_row(tmp_path):
         ("pairs.tsv", [], "is empty"),
         ("pairs.tsv", ["en\tkn"], "is empty"),
         ("pairs.txt", [pair.target for pair in PAIRS], "has no columns"),
-        ("pairs.tsv", [pair.target for pair in SENTENCES[:8]], "a row of one cell"),
-        ("pairs.tsv", ["en\tkn", "cat\t", "dog\t"], "no two columns with text"),
-        ("pairs.tsv", ["en\tkn", "cat\t", "dog\t", "\tಹಸು", "\tಆನೆ"], "no row with both sides"),
+        ("pairs.tsv", [pair.target for pair in SENTENCES[:8]], "the row has only one cell"),
+        ("pairs.tsv", ["en\tkn", "cat\t", "dog\t"], "fewer than two columns with text"),
+        ("pairs.tsv", ["en\tkn", "cat\t", "dog\t", "\tಹಸು", "\tಆನೆ"], "no row with text in both languages"),
     ],
 )
 def test_a_file_without_pairs_is_refused(name, lines, cause, tmp_path):

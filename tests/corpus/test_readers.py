@@ -53,7 +53,7 @@ def test_a_folder_of_all_formats_is_read_and_leaves_none_untested(tmp_path, capl
     assert {file.format for file in find_files(source)[0]} == set(READERS)
     assert list(read_documents(source, ["kan"])) == TEXT * len(FILES)
     [warning] = caplog.messages
-    assert "a.pdf" in warning and "compare some text with the page" in warning
+    assert "a.pdf" in warning and "Compare some of the extracted text with the page" in warning
 
 
 @pytest.mark.parametrize("name", TEXT_FILES)
@@ -125,6 +125,7 @@ def test_an_opendocument_file_gives_what_its_page_shows(read):
     body = (
         "<text:h>head</text:h><text:list><text:list-item><text:p>one<text:note><text:note-body><text:p>note"
         '</text:p></text:note-body></text:note>,<text:s text:c="2"/><text:a xlink:href="b.html">link</text:a>'
+        ""
         "<office:annotation><text:p>remark</text:p></office:annotation>.<draw:frame><draw:text-box><text:p>box"
         "</text:p></draw:text-box></draw:frame><text:line-break/>two</text:p></text:list-item></text:list>"
     )
@@ -283,12 +284,14 @@ def test_leipzigs_ids_are_left_out(read, keys):
 def test_a_table_without_a_header_gives_its_one_column_of_text(read, caplog):
     tatoeba = writers.each("{n}\tkan\t{text}\n", spell=str)
     assert read("a.tsv", tatoeba) == read("a.xlsx", xlsx(Sheet1=writers.ROWS[1:])) == TEXT
-    with pytest.raises(AdaptError, match=r"`column` to the text's number: 1 \('The rain.*, 2 \('ಮಳೆ"):
+    with pytest.raises(
+        AdaptError, match=r"`column` to the number of the column with the text: 1 \('The rain.*, 2 \('ಮಳೆ"
+    ):
         read("b.tsv", writers.each_pair("{en}\t{kn}\n", str))
     assert read("b.tsv", writers.each_pair("{en}\t{kn}\n", str), column="2") == TEXT
     assert not caplog.text
     read("a.txt", tatoeba)
-    assert "a table with ids; if it is, set `format: tsv`" in caplog.text
+    assert "a table with ids. If it is one, set `format: tsv`" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -329,7 +332,7 @@ def test_json_records_are_found_by_id_or_deep_within(read):
     ("language", "drawn", "cause"),
     [
         ("hin", "िदन भर बािरश हुई", "visual order"),
-        ("ara", "رطملا لطه", "right-to-left script in visual order"),
+        ("ara", "رطملا لطه", "right to left, and a PDF stores such text in visual order"),
         ("kan", "ªÀÄ¼É §AvÀÄ PÉgÉ vÀÄA©vÀÄ", "Latin, not Kannada, so it is in a legacy font"),
         ("hin", "fnu Hkj ckfj'k gqbZ", "legacy font"),
         ("kan", "ಮ\ue001 ಬಂ\ue002", "fonts do not say which letters"),

@@ -165,9 +165,9 @@ def test_column_names_the_messages_and_limit_keeps_conversations_whole(tmp_path)
 @pytest.mark.parametrize(
     ("messages", "reason"),
     [
-        (EXCHANGE[:1], "no turn of the assistant"),
+        (EXCHANGE[:1], "the conversation has no assistant turn"),
         ([{"role": "tool", "content": "x"}], "the role 'tool'"),
-        ([{"role": "assistant", "content": None}], "the assistant turn holds no valid text"),
+        ([{"role": "assistant", "content": None}], "the assistant turn has no valid text"),
         ([EXCHANGE[1] | {"tool_calls": [{"name": "add"}]}], "the assistant turn calls a tool"),
         ("hello", "`messages` is not a list"),
     ],

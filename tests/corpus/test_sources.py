@@ -27,7 +27,7 @@ def test_a_folder_is_read_in_order_and_says_what_it_passes_over(tmp_path, caplog
     save(tmp_path / "d.txt", "")
     assert read(tmp_path) == ["a/deep.txt", "b.TXT", "cell"]
     assert "files not read: 2 (README.txt, photo.jpg)" in caplog.text
-    assert "d.txt holds no text" in caplog.text
+    assert "d.txt contains no text" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["part_00", "part.dat"])

@@ -33,7 +33,10 @@ def text_only(rows_of: Callable[[File, Source], Rows]) -> Read:
 
     def read(file: File, source: Source, columns: Columns) -> Rows:
         if columns is not None:
-            raise Unsuited(f"{file.path} is read as {file.format}, which has no columns. Give a table.")
+            raise Unsuited(
+                f"{file.path} is read as {file.format}, which has no columns. Use a table, such as a CSV "
+                "file."
+            )
         yield from rows_of(file, source)
 
     return read

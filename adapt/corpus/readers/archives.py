@@ -78,7 +78,9 @@ def _name_of(entry: ZipInfo) -> str:
 
 def _check_limits(archive: Path, count: int, size: int) -> None:
     if count > MAX_MEMBERS:
-        raise AdaptError(f"{archive} holds over {MAX_MEMBERS:,} files. Unpack it, and give the folder.")
+        raise AdaptError(
+            f"{archive} contains over {MAX_MEMBERS:,} files. Unpack it, and set `path` to the folder."
+        )
     if size > most_unpacked(archive):
         raise overpacked(archive)
 

@@ -40,8 +40,7 @@ def read_parquet(file: File, source: Source, columns: Columns) -> Rows:
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         if sum(group.total_byte_size for group in groups) > most_unpacked(file.path):
             raise overpacked(file.path)
-        names = _names(parquet.schema_arrow)
-        column = choose("column", source.column, names, file.path) if columns is None else None
+        column = _text_column(parquet.schema_arrow, source, columns, file.path)
         batches = parquet.iter_batches(_ARROW_BATCH_ROWS, columns=column and [column], use_threads=False)
         yield from _arrow_rows(batches, column)
 
@@ -55,10 +54,12 @@ def read_arrow(file: File, source: Source, columns: Columns) -> Rows:
         stream.seek(0)
         reader = open_file(stream) if is_feather else open_stream(stream)
         batches = map(reader.get_batch, range(reader.num_record_batches)) if is_feather else reader
-        column = (
-            choose("column", source.column, _names(reader.schema), file.path) if columns is None else None
-        )
-        yield from _arrow_rows(batches, column)
+        yield from _arrow_rows(batches, _text_column(reader.schema, source, columns, file.path))
+
+
+def _text_column(schema: Any, source: Source, columns: Columns, place: object) -> str | None:
+    """Return the name of the text column, or None if the caller wants whole records."""
+    return choose("column", source.column, _names(schema), place) if columns is None else None
 
 
 def _names(fields: Iterable[Any]) -> Iterator[str]:
@@ -78,7 +79,8 @@ def _column(batch: Any, name: str) -> Any:
 
     table = pyarrow.table(batch)
     while name not in table.column_names:
-        if (flat := table.flatten()).schema == table.schema:
+        flat = table.flatten()
+        if flat.schema == table.schema:
             raise ValueError(f"some of its rows have no column {name!r}")
         table = flat
     return table[name]
@@ -93,7 +95,8 @@ def _arrow_file(file: File) -> Iterator[Any]:
             yield stream
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise AdaptError(
-            f"Cannot read {file.path} as {file.format.title()}: {error}. Check that the file is whole."
+            f"Cannot read {file.path} as {file.format.title()}: {error}. Check that the file is complete "
+            "and not damaged."
         ) from error
 
 
@@ -128,10 +131,9 @@ def read_hub_dataset(source: Source, columns: Columns) -> Rows:
         with _streaming_errors(what):
             batches = iter(dataset.with_format("arrow").iter(_ARROW_BATCH_ROWS))
             # A dataset that declares no features shows its columns only in its first batch.
-            if (first := next(batches, None)) is not None:
-                column = (
-                    choose("column", source.column, _names(first.schema), what) if columns is None else None
-                )
+            first = next(batches, None)
+            if first is not None:
+                column = _text_column(first.schema, source, columns, what)
                 yield from _arrow_rows(chain([first], batches), column)
 
     return rows()
@@ -146,7 +148,7 @@ def _streaming_errors(what: str) -> Iterator[None]:
         # `datasets` raises these for a wrong config, a loading script and files that it cannot parse.
         raise AdaptError(
             f"{what} cannot be streamed: {str(error)[:600]}\n"
-            "Check its `config`, or download its files and give them as `path`."
+            "Check its `config`, or download its files and set `path` to them."
         ) from error
 
 
@@ -156,7 +158,7 @@ def read_sqlite(file: File, source: Source, columns: Columns) -> Rows:
         with unpacked(file.path) as path, closing(_connect(path)) as database:
             # SQLite would fill a page that is cut short with empty rows.
             if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
-                raise sqlite3.DatabaseError("it ends within a page")
+                raise sqlite3.DatabaseError("the file ends in the middle of a page")
             cursor = database.execute(_query(database, file, source, columns))
             names = [name for name, *_ in cursor.description]
             # Bytes, so that the source's `encoding` applies and a failure can name its row.
@@ -176,7 +178,8 @@ def read_sqlite(file: File, source: Source, columns: Columns) -> Rows:
         raise too_long(f"{file.path}, after row {number}") from error
     except sqlite3.Error as error:
         raise AdaptError(
-            f"Cannot read {file.path} as SQLite: {error}. Check that it is whole and not being written to."
+            f"Cannot read {file.path} as SQLite: {error}. Check that the file is complete, and that no "
+            "program is writing to it."
         ) from error
 
 

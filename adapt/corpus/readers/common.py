@@ -113,7 +113,8 @@ def read_lines(path: Path, encoding: str, *, pieces_of: int | None = None) -> It
             while line := text.readline(size):
                 if len(line) == size and not pieces_of:
                     raise too_long(f"{path}, line {number}")
-                if (room := room - len(line)) < 0:
+                room -= len(line)
+                if room < 0:
                     raise overpacked(path)
                 # Files that were joined keep their BOMs, at the start of any line.
                 yield line.removeprefix("\ufeff") if starts_line else line
@@ -161,8 +162,9 @@ def xml_elements(path: Path, *names: str) -> Iterator[Any]:
                     del done.getparent()[0]
         if pending > MAX_XML_RECORD_BYTES:
             raise AdaptError(
-                f"{path}: one <{names[-1]}> is over the limit of {MAX_XML_RECORD_BYTES // 10**6} MB, or "
-                "there is none. Check the source's `format`; of a wiki, give the pages-articles dump."
+                f"{path}: one <{names[-1]}> element is over the limit of {MAX_XML_RECORD_BYTES // 10**6} "
+                "MB, or the file has no such element. Check the source's `format`. For a wiki, use the "
+                "pages-articles dump."
             )
     parser.close()
 
@@ -171,7 +173,8 @@ def _blocks(path: Path) -> Iterator[bytes]:
     with decompressed(path) as stream:
         room = most_unpacked(path)
         while block := stream.read(1 << 16):
-            if (room := room - len(block)) < 0:
+            room -= len(block)
+            if room < 0:
                 raise overpacked(path)
             yield block
 
@@ -202,7 +205,9 @@ def decompressed(path: Path) -> Iterator[io.BufferedReader]:
     except AdaptError:
         raise
     except Exception as error:  # Each decompressor that xopen may pick has error classes of its own.
-        raise AdaptError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
+        raise AdaptError(
+            f"Cannot read {path}: {error}. Check that the file is complete and not damaged."
+        ) from error
 
 
 @contextmanager
@@ -215,11 +220,12 @@ def library_errors(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise NoRoom(
-                f"There is no room to unpack {path} in {tempfile.gettempdir()}. Set TMPDIR to a larger disk."
+                f"There is not enough space to unpack {path} in {tempfile.gettempdir()}. Set TMPDIR to a "
+                "folder on a larger disk."
             ) from error
         raise AdaptError(
             f"Cannot read {path} as {kind}: {str(error)[:200].strip('. ') or type(error).__name__}. "
-            "Check that the file is whole, is what its name says, and has no password."
+            "Check that it is complete, that it really has this format, and that it has no password."
         ) from error
 
 
@@ -234,8 +240,8 @@ def _default_encoding(path: Path, head: bytes) -> str:
     # UTF-16 without a BOM can be valid UTF-8, and so can a file that is no text at all.
     if head.count(0) > 1 + len(head) // 100:
         raise AdaptError(
-            f"{path}, line 1: this is not UTF-8 text, for it is full of zero bytes. Give the source an "
-            "`encoding` key, such as utf-16-le, or a `format` if it is no text file."
+            f"{path}, line 1: this is not UTF-8 text, because it contains many zero bytes. Set the source's "
+            "`encoding`, for example to utf-16-le. If it is not a text file, set its `format`."
         )
     if head.startswith(b"version https://git-lfs"):
         raise AdaptError(f"{path} is a Git LFS pointer, not the text itself. Run `git lfs pull`.")
@@ -279,8 +285,8 @@ def choose(key: str, wanted: str | None, names: Iterable[str], place: object) ->
 
 def too_long(place: str) -> AdaptError:
     return AdaptError(
-        f"{place}: one document is over the limit of {MAX_DOCUMENT_BYTES // 10**6} MB. Break it up, and "
-        "check the source's `document` and `format` keys."
+        f"{place}: one document is over the limit of {MAX_DOCUMENT_BYTES // 10**6} MB. Split it into "
+        "smaller documents, or check the source's `document` and `format` keys."
     )
 
 
@@ -304,13 +310,14 @@ def refuse_overpacked(path: Path) -> None:
 
 def overpacked(path: Path) -> AdaptError:
     return AdaptError(
-        f"{path} unpacks to over {MAX_UNPACKED_RATIO} times its size, which text does not. "
-        "If it is what you meant, save it without compression."
+        f"{path} unpacks to over {MAX_UNPACKED_RATIO} times its size, which is too much for normal text. If "
+        "this is the right file, save it without compression."
     )
 
 
 def undecodable(place: str, error: UnicodeDecodeError, encoding: str) -> AdaptError:
     return AdaptError(
-        f"{place}: the byte 0x{error.object[error.start]:02X} is not {encoding}. Save the text as UTF-8, "
-        "or give the source an `encoding` key, such as cp1252."
+        f"{place}: the byte 0x{error.object[error.start]:02X} is not valid {encoding}. Save the text as "
+        "UTF-8, "
+        "or set the source's `encoding`, for example to cp1252."
     )

@@ -23,7 +23,8 @@ from adapt.recipe import Source
 def subtitle_cues(file: File, source: Source) -> Iterator[str]:
     import pysubs2
 
-    if (text := read_whole(file.path, source.encoding)).strip():
+    text = read_whole(file.path, source.encoding)
+    if text.strip():
         cues = pysubs2.SSAFile.from_string(text)
         yield from (_unwrapped(cue.plaintext) for cue in cues if cue.is_text)
 
@@ -32,11 +33,13 @@ def vtt_cues(file: File, source: Source) -> Iterator[str | Notice]:
     """pysubs2 would take WebVTT's notes and the names of its cues for speech."""
     import webvtt
 
-    if not (text := read_whole(file.path, source.encoding).strip()):
+    text = read_whole(file.path, source.encoding).strip()
+    if not text:
         return
     cues = [html.unescape(cue.text).strip() for cue in webvtt.from_string(text).captions]
-    if (skipped := text.count(" --> ") - len(cues)) > 0:
-        yield Notice(f"cues whose times are not written as WebVTT's were skipped: {skipped:,}")
+    skipped = text.count(" --> ") - len(cues)
+    if skipped > 0:
+        yield Notice(f"cues skipped because their times are not in WebVTT format: {skipped:,}")
     if "><c>" in text:  # YouTube's captions time each word, and scroll: a cue repeats the line before it.
         cues = [line for line, _ in groupby(line for cue in cues for line in cue.split("\n"))]
     yield from map(_unwrapped, cues)
@@ -71,13 +74,14 @@ def read_wet(file: File, source: Source) -> Rows:
     with library_errors(file.path, "WET"), decompressed(file.path) as stream:
         for number, record in enumerate(ArchiveIterator(stream), 1):
             if record.rec_type == "response":
-                raise ValueError("it is a WARC file of raw pages, whose text datatrove can extract")
+                raise ValueError("it is a WARC file of raw pages. Extract their text with datatrove first")
             if record.rec_type != "conversion":
                 continue
             if record.length > MAX_DOCUMENT_BYTES:
                 raise too_long(f"{file.path}, record {number}")
-            if len(page := record.content_stream().read()) < record.length:
-                raise EOFError(f"record {number} is cut short")
+            page = record.content_stream().read()
+            if len(page) < record.length:
+                raise EOFError(f"record {number} is incomplete")
             try:
                 yield "record", number, page.decode()
             except UnicodeDecodeError:

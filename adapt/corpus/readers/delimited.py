@@ -83,7 +83,11 @@ def read_table(lines_of: Lines, file: File, source: Source, columns: Columns) ->
     if any(re.search(r"\w", line.removeprefix("sep=")) for line in head[: header.line][:-1]):
         yield "line", header.line, Notice("this is the header, and the lines above it were skipped")
     elif header.line and is_guessed and _likeness(header) == _Likeness.SHORT and len(header.names) == 1:
-        yield "line", header.line, Notice("this was taken for the header; set `header: false` if it is none")
+        yield (
+            "line",
+            header.line,
+            Notice("this line was read as the header. If it is not a header, set `header: false`"),
+        )
 
     text_position = min(positions.values())
     least_cells = max(len(header.names), max(positions.values()) + 1)
@@ -98,12 +102,16 @@ def read_table(lines_of: Lines, file: File, source: Source, columns: Columns) ->
             _overflows(row, len(header.cells)) or len(row) != padded_width()
         )
         if is_too_wide or len(row) < least_cells:
-            yield "line", line, BadRow(f"{len(row)} cells under a header of {len(header.cells)}")
+            yield (
+                "line",
+                line,
+                BadRow(f"the row has {len(row)} cells, but the header has {len(header.cells)}"),
+            )
             continue
         if len(row) > width and _overflows(row, width):
             # The rest of an unquoted text and a note beside it look alike, so the row stays.
             spill = (
-                "text after the last named column was left out; put quotes around a cell that holds "
+                "text after the last named column was left out. Put quotes around any cell that contains "
                 f"{header.delimiter!r}, or name that column in the header"
             )
             yield "line", line, Notice(spill)
@@ -124,7 +132,10 @@ def _text_column(file: File, source: Source, header: _Header, head: list[str]) -
     if not source.column and len(texts) == 1:
         return texts[0]
     listed = ", ".join(f"{number} ({cells[0][:30]!r})" for number, cells in columns.items())
-    raise AdaptError(f"{file.path} has no header. Set the source's `column` to the text's number: {listed}.")
+    raise AdaptError(
+        f"{file.path} has no header. Set the source's `column` to the number of the column with the text: "
+        f"{listed}."
+    )
 
 
 def _holds_text(cells: Sequence[str]) -> bool:
@@ -172,8 +183,10 @@ def _read_body(
             yield start, _quoting_error(error, file, start, header.line + rows.line_num)
             continue
         if source.quoting is None and _swallows_rows(row, delimiter):
-            doubt = "a quoted cell holds what look like further rows; if so, set `quoting: false`"
-            yield start, Notice(doubt)
+            yield (
+                start,
+                Notice("a quoted cell seems to contain further rows. If it does, set `quoting: false`"),
+            )
         # Files that were joined repeat their header.
         if "".join(row).strip() and (row != header.cells or len(row) == 1):
             yield start, row
@@ -189,10 +202,10 @@ def _quoting_error(error: csv.Error, file: File, start: int, end: int) -> BadRow
     if "field limit" in str(error):
         raise too_long(f"{file.path}, line {start}") from error
     if start == end:
-        return BadRow("a stray quote; set `quoting: false` if quotes belong to the text")
+        return BadRow("a quote is out of place. If quotes are part of the text, set `quoting: false`")
     raise AdaptError(
         f"{file.path}, line {start}: a quote opens here and is not properly closed by line {end}. "
-        "Mend the row, or give the source `quoting: false` if quotes belong to the text."
+        "Fix the row. If quotes are part of the text, set `quoting: false` on the source."
     ) from error
 
 
@@ -349,6 +362,7 @@ def _tsv_is_quoted(lines_of: Lines, file: File, header: _Header) -> bool:
     if doubt:
         raise AdaptError(
             f"{file.path}, line {doubt}: cannot tell whether these quotes enclose a cell or belong to its "
-            "text. Give the source `quoting: true` if a spreadsheet saved it, or else `quoting: false`."
+            "text. If a spreadsheet program saved the file, set `quoting: true` on the source. If not, set "
+            "`quoting: false`."
         )
     return False

@@ -51,7 +51,7 @@ def glyphs_by_page(path: Path) -> Iterator[list[Span]]:
         # pdfminer would give what pages it finds in half a download.
         file.seek(max(plain.stat().st_size - 4096, 0))
         if b"%%EOF" not in file.read():
-            raise EOFError("its end is missing")
+            raise EOFError("the end of the file is missing")
         document = PDFDocument(PDFParser(file))
         _refuse_overpacked(document, path)
         resources = PDFResourceManager()
@@ -76,7 +76,7 @@ def _refuse_overpacked(document: PDFDocument, path: Path) -> None:
 
 
 def _too_much(cause: str) -> AdaptError:
-    return AdaptError(f"{cause}. Give the document that it was made from.")
+    return AdaptError(f"{cause}. Use the document that the PDF was made from.")
 
 
 @dataclass
@@ -109,7 +109,7 @@ class _Recorder(PDFTextDevice):
             size = abs(font_size) * math.hypot(c, d)
             self.glyphs.append(Span(self._text(font, code), x, x + a * advance, -y, size, font))
         if len(self.glyphs) > MAX_PAGE_GLYPHS:
-            raise _too_much(f"{self.place}: it is over the limit of {MAX_PAGE_GLYPHS:,} letters")
+            raise _too_much(f"{self.place}: the page is over the limit of {MAX_PAGE_GLYPHS:,} letters")
         return advance
 
     def _text(self, font: Any, code: int) -> str:

@@ -58,7 +58,7 @@ def read_json(file: File, source: Source, columns: Columns) -> Rows:
         # A field that was taken because it was the only one may turn out to be a URL or a title.
         if is_guessed and isinstance(record, dict) and (others := record.keys() - fields.keys()):
             raise AdaptError(
-                f"{file.path}, {unit} {number}: {column!r} is not the only field after all. "
+                f"{file.path}, {unit} {number}: {column!r} is not the only field in this record. "
                 f"Set the source's `column` to the one with the text: {[column, *sorted(others)]}."
             )
         yield unit, number, _field(record, column) if isinstance(record, dict) else record
@@ -141,14 +141,15 @@ def _records(file: File, source: Source, columns: Columns) -> Iterator[object]:
             return ({text: value} for value in items(f"{text}.item"))
         # Beside a list of objects, `text` may be no more than their title.
         if source.column or "objects" not in kinds.values():
-            left_out = f"only {text!r} was read; for one of the lists {lists}, set the source's `table`"
+            left_out = f"only {text!r} was read. To read one of the lists {lists}, set the source's `table`"
             return chain([Notice(left_out)] if lists and not source.column else [], items(""))
     if set(kinds.values()) == {"record"}:  # Records by their ids.
         return (record for _, record in items("", ijson.kvitems))
     if lists and len(kinds) > 1:
         raise AdaptError(
-            f"{file.path} is one object. Set the source's `table` to the list of documents in it, one of "
-            f"{lists}; or, if the object is one document, `column` to its text, one of {list(kinds)}."
+            f"{file.path} is one object. If it contains a list of documents, set the source's `table` to "
+            f"one of {lists}. If the object is one document, set `column` to the field with the text, one "
+            f"of {list(kinds)}."
         )
     return items(f"{lists[0]}.item" if lists else "")
 
@@ -215,7 +216,8 @@ def _events(file: File, source: Source) -> Iterator[tuple[str, Any]]:
             if unparsed > MAX_DOCUMENT_BYTES + 2 * _PIECE:
                 raise too_long(f"{file.path}, line {line}")
             for event in parsed:
-                if (depth := depth + _DEPTH_STEPS.get(event[0], 0)) > MAX_DEPTH:
+                depth += _DEPTH_STEPS.get(event[0], 0)
+                if depth > MAX_DEPTH:
                     raise AdaptError(
                         f"{file.path}, line {line}: the JSON is nested over {MAX_DEPTH} levels deep. "
                         "Save it as a list of records."
@@ -227,7 +229,7 @@ def _events(file: File, source: Source) -> Iterator[tuple[str, Any]]:
     except (ijson.JSONError, UnicodeError) as error:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise AdaptError(
-            f"{file.path}, line {line}: not valid JSON ({detail.splitlines()[0].rstrip('.')}). Mend it "
-            "there, or set `format: jsonl` if each line is a record."
+            f"{file.path}, line {line}: not valid JSON ({detail.splitlines()[0].rstrip('.')}). Fix that "
+            "line, or set `format: jsonl` if each line is a record."
         ) from error
     yield from parsed

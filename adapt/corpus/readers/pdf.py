@@ -30,18 +30,21 @@ def pdf_paragraphs(file: File, source: Source) -> Iterator[str | Notice]:
     pages = list(map(_lines, glyphs_by_page(file.path)))
     paragraphs = "".join(map(_with_breaks, pages)).translate(_LIGATURES).replace("\xad", "").split("\n")
     if not any(pages):
-        raise Unsuited(f"{file.path} has no text layer, as is so with a scan. Run OCR on it first.")
+        raise Unsuited(f"{file.path} has no text layer, so it is probably a scan. Run OCR on it first.")
     text = " ".join(paragraphs)
     if cause := _garbling(text, file):
         if source.format is None:
             raise Unsuited(
-                f"{file.path}: {cause}. Give the document that it was made from, or the text from OCR. "
-                "`format: pdf` takes it as it is."
+                f"{file.path}: {cause}. Use the document that the PDF was made from, or run OCR on it. To "
+                "use the text as it is, set `format: pdf`."
             )
         yield Notice(cause)
     elif len(_MARK.findall(text)) > len(text) / 10:
         # Some programs write valid but wrong letters for a conjunct, which takes a person to see.
-        yield Notice("a PDF may misspell a script that joins its letters; compare some text with the page")
+        yield Notice(
+            "a PDF may misspell words in a script that joins its letters. Compare some of the extracted "
+            "text with the page"
+        )
     if not all(pages):
         yield Notice(f"{sum(not page for page in pages)} of its {len(pages)} pages have no text layer")
     yield from (_UNMAPPED.sub("", paragraph) for paragraph in paragraphs)
@@ -57,7 +60,7 @@ def _garbling(text: str, file: File) -> str | None:
     if len(_LEADING_MARK.findall(text)) > len(words) / 50:
         return "vowel signs come before their letters, so its text is in visual order"
     if len(_RIGHT_TO_LEFT.findall(text)) > letters.total() / 10:
-        return "a PDF holds a right-to-left script in visual order"
+        return "its script runs right to left, and a PDF stores such text in visual order"
     # A language in one of these is often written in Latin letters too.
     is_drawn = expected and not expected & {"Latn", "Cyrl"}
     if is_drawn and sum(letters[script] for script in expected) < letters["Latn"] / 10:
@@ -75,7 +78,8 @@ def _lines(glyphs: list[Span]) -> list[Span]:
             passes_by_line.append([[]])
         elif letter.font is not last.font and letter.left < last.left:
             passes_by_line[-1].append([])
-        passes_by_line[-1][-1].append(last := letter)
+        passes_by_line[-1][-1].append(letter)
+        last = letter
     lines = [_joined(heapq.merge(*passes, key=attrgetter("left"))) for passes in passes_by_line]
     lines = [line for line in lines if line.text.strip()]
     page_numbers = [line for line in lines[:1] + lines[-1:] if line.text.strip(" -–").isdecimal()]
@@ -130,5 +134,9 @@ def _with_breaks(lines: list[Span]) -> str:
             goes_on = full[number] and is_alike and steps[number] < 1.3 * leading
         text = line.text.strip()
         is_joined = _JOINS.search(text) and not line.text.endswith(" ")
-        parts.append(text + ("\n" if not goes_on else "" if is_joined else " "))
+        if not goes_on:
+            text += "\n"
+        elif not is_joined:
+            text += " "
+        parts.append(text)
     return "".join(parts)

@@ -32,24 +32,25 @@ def read_text(file: File, source: Source, columns: Columns) -> Rows:
     if columns is not None:
         if source.format or "\t" not in first:
             raise AdaptError(
-                f"{file.path} is plain text, which has no columns. Give a table, or set `format`."
+                f"{file.path} is plain text, which has no columns. Use a table, or set `format`."
             )
         yield from read_delimited(replace(file, format="tsv"), source, columns)
         return
     if source.format is None:
         # The format was guessed from the name, so see whether the first lines agree.
-        if (likely := likely_format(file.path, source.encoding)) != "text":
+        likely = likely_format(file.path, source.encoding)
+        if likely != "text":
             raise AdaptError(
-                f"{file.path} looks like {likely.upper()}, though its name says plain text. "
-                f"Give the source `format: {likely}`, or `format: text` to take it as it is."
+                f"{file.path} looks like {likely.upper()}, but its name suggests plain text. "
+                f"Set `format: {likely}` on the source, or `format: text` to read it as plain text."
             )
         if _is_csv_header(first):
-            yield "line", 1, Notice("this looks like the header of a table; if it is, set `format: csv`")
+            yield "line", 1, Notice("this looks like the header of a table. If it is one, set `format: csv`")
         elif len(head) > 2 and all(map(NUMBERED.match, head[1:])):
-            yield "line", 1, Notice("this looks like a table with ids; if it is, set `format: tsv`")
+            yield "line", 1, Notice("this looks like a table with ids. If it is one, set `format: tsv`")
     elif likely_table := _table_format(head):
-        advice = f"for its text alone, set `format: {likely_table}`"
-        yield "line", 1, Notice(f"this looks like {likely_table.upper()}; {advice}")
+        advice = f"To read only its text, set `format: {likely_table}`"
+        yield "line", 1, Notice(f"this looks like {likely_table.upper()}. {advice}")
     yield from read_blocks(file, source.encoding, source.document)
 
 

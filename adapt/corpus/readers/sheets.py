@@ -62,7 +62,8 @@ def _ods_rows(table: Any) -> Iterator[Row]:
         empty = 0
         for cell in row.children:
             repeats = int(cell.get_attribute("table:number-columns-repeated") or 1)
-            if not (text := "\n".join(paragraph.inner_text for paragraph in cell.get_elements("text:p"))):
+            text = "\n".join(paragraph.inner_text for paragraph in cell.get_elements("text:p"))
+            if not text:
                 empty += repeats
             elif len(cells) + empty + repeats > MAX_COLUMNS:
                 raise ValueError(f"row {number + 1} has over {MAX_COLUMNS:,} columns")

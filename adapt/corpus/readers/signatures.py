@@ -72,7 +72,8 @@ def is_named_for_its_language(path: Path) -> bool:
 def refuse_markup(path: Path, encoding: str) -> None:
     if kind := _markup_in(_head(path, encoding), plain_suffix(path)):
         raise Unsuited(
-            f"{path} is mostly {kind}, which would be trained on. Save its text alone as plain text, "
+            f"{path} is mostly {kind}, and the model would be trained on that markup. Save only its text as "
+            "plain text, "
             "or set `format: text` if the model should learn the markup too."
         )
 

@@ -43,7 +43,7 @@ def read_units(
                     yield "line", line, text
     if wanted and not any(wanted.values()):
         asked = source.column or " or ".join(file.languages)
-        cause = f"has no text in {asked}" if asked else "holds several languages"
+        cause = f"has no text in {asked}" if asked else "contains several languages"
         raise Unsuited(f"{file.path} {cause}. Set the source's `column` to one of {list(wanted)}.")
 
 
@@ -81,7 +81,8 @@ def po_units(file: File, source: Source) -> Units:
 
     # Given text in place of a file, polib would end lines at U+2028 too.
     with tempfile.TemporaryDirectory() as folder:
-        (copy := Path(folder, file.path.name)).write_text(read_whole(file.path, source.encoding), "utf-8")
+        copy = Path(folder, file.path.name)
+        copy.write_text(read_whole(file.path, source.encoding), "utf-8")
         try:
             catalog = polib.pofile(str(copy), encoding="utf-8")
         except OSError as error:
@@ -102,7 +103,8 @@ def _translated(line: int, codes: tuple[str | None, str | None], original: str, 
 def _text(parent: Any, name: str) -> str:
     from lxml import etree
 
-    if (element := parent.find(f"{{*}}{name}")) is None:
+    element = parent.find(f"{{*}}{name}")
+    if element is None:
         return ""
     etree.strip_elements(element, *_NATIVE_CODE, with_tail=False)
     return "".join(element.itertext())

@@ -40,7 +40,8 @@ def _prose(markup: str, hidden_namespaces: set[str]) -> str:
         if (colon and namespace.strip().casefold() in hidden_namespaces) or _UNSEEN_LINK.match(title):
             link.title, link.text = "", None
     for tag in code.filter_tags():
-        if (name := str(tag.tag).lower()) in _NO_PROSE or name == "br":
+        name = str(tag.tag).lower()
+        if name in _NO_PROSE or name == "br":
             tag.contents = "\n" if name == "br" else ""
     lines = _QUOTES_AND_SWITCHES.sub("", code.strip_code()).split("\n")
     return "\n".join(filter(None, map(str.strip, lines)))
