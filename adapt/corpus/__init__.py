@@ -1,8 +1,8 @@
-"""From the recipe's sources to cleaned training and held-out text, conversations and task records.
+"""Read the recipe's sources into cleaned training and held-out text, conversations and task records.
 
 Start with `prepare`, which runs `sources`, `dedup`, `cleaning`, `splits` and `statistics` in order.
 Sentence pairs and dictionaries come in through `pair_sources`, and `bilingual` splits them.
-`held_out` keeps test data out of all that is trained on.
+`held_out` keeps test data out of all training data.
 """
 
 from adapt.corpus.bilingual import print_pairs

@@ -1,8 +1,8 @@
-"""Sentence pairs and dictionaries, from their sources into the corpus folder.
+"""Split sentence pairs and dictionaries, and write them to the corpus folder.
 
 The target side of the sentence pairs is part of the target text, and a pair goes where that side goes: into
-training, into the held-out split, or out of the corpus. A pair or a dictionary's entry that carries held-out
-text on either side is dropped whole, since half of a pair translates nothing.
+training, into the held-out split, or out of the corpus. A pair or dictionary entry with held-out text on
+either side is dropped entirely, because cutting a sentence from one side would make the translation wrong.
 """
 
 import pickle
@@ -35,8 +35,8 @@ KINDS: tuple[Kind, ...] = ("parallel", "dictionary")
 
 # About as much text as a shard of the corpus holds.
 _SHARD_PAIRS = 10_000
-# A judgement: a dictionary may gloss a word at length, but its own side is short.
-_LONGEST_HEADWORD_CHARACTERS = 60
+# A dictionary may explain a word at length, but the word itself is short.
+_MAX_HEADWORD_CHARACTERS = 60
 _EXAMPLE_CHARACTERS = 60
 _CAUSES = {
     "untranslated": "untranslated",
@@ -49,16 +49,16 @@ _CAUSES = {
 
 @dataclass
 class _Source:
-    """One source's pairs, which wait in scratch files, and what became of them."""
+    """The scratch files with one source's pairs, and the counts of kept and dropped pairs."""
 
     reader: PairReader
     shards: list[Path] = field(default_factory=list)
     hashes: list[Hashes] = field(default_factory=list)
-    """For each shard, of its pairs as wholes."""
+    """The hash of each pair, by shard."""
     alignment: Alignment = field(default_factory=Alignment)
     long_targets: int = 0
     example: Pair | None = None
-    """One that is trained on, by which a reader can tell that the sides are right."""
+    """A training pair, shown so that the user can check that the sides are not swapped."""
     counts: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
 
@@ -82,7 +82,7 @@ class Pairs:
                 pairs = [self._normalized(pair) for _, pair in batch]
                 if self.kind == "parallel":
                     source.alignment.check([place for place, _ in batch], pairs)
-                source.long_targets += sum(len(pair.target) > _LONGEST_HEADWORD_CHARACTERS for pair in pairs)
+                source.long_targets += sum(len(pair.target) > _MAX_HEADWORD_CHARACTERS for pair in pairs)
                 source.counts["read"] += len(pairs)
                 source.hashes.append(hash_texts("\0".join(pair).encode() for pair in pairs))
                 source.shards.append(self.workers.scratch / f"{self.kind}-{index}-{len(source.shards)}")
@@ -93,7 +93,7 @@ class Pairs:
         return Pair(self.respell_pivot(pair.pivot), self.respell_target(pair.target))
 
     def target_sides(self) -> Iterator[tuple[PairReader, Iterator[bytes]]]:
-        """Yield each source as target text, which can be had once the pairs are read."""
+        """Yield each source with its target sides, which are available only after `read` is called."""
 
         def documents(source: _Source) -> Iterator[bytes]:
             yield from (pair.target.encode() for shard in source.shards for pair in _load(shard))
@@ -123,12 +123,12 @@ class Pairs:
         return chosen
 
     def write(self, corpus: Corpus, unseen: HeldOut, splits: "TargetSplits | None" = None) -> None:
-        """Write the pairs to learn from."""
+        """Write the training pairs."""
 
         def pairs() -> Iterator[Pair]:
             shards = list(self._shards())
-            sift = partial(_sift, unseen=unseen, splits=splits, seed=self.seed)
-            results = self.workers.map(sift, (job[1:] for job in shards))
+            filter_shard = partial(_filter_shard, unseen=unseen, splits=splits, seed=self.seed)
+            results = self.workers.map(filter_shard, (job[1:] for job in shards))
             for (source, _, _), (kept, dropped) in zip(shards, results, strict=True):
                 source.counts["train"] += len(kept)
                 source.dropped.update(dropped)
@@ -143,7 +143,7 @@ class Pairs:
             )
 
     def _shards(self) -> Iterator[tuple[_Source, Path, Mask]]:
-        """Yield each shard with its source, and with the pairs in it that have occurred before."""
+        """Yield each shard with its source, and a mask of the pairs that occurred earlier."""
         every = [hashes for source in self.sources for hashes in source.hashes]
         duplicates = dedup.find_duplicates(np.concatenate(every))
         masks = iter(np.split(duplicates, np.cumsum(list(map(len, every)))))
@@ -189,7 +189,7 @@ class Pairs:
     def warnings(self) -> Iterator[str]:
         for source in self.sources:
             reader, read = source.reader, source.counts["read"]
-            if self.kind == "dictionary":  # Those of sentence pairs come with the target text's.
+            if self.kind == "dictionary":  # For sentence pairs, the target text reports these warnings.
                 yield from reader.warnings
             found = list(source.alignment.warnings(read))
             if reader.untranslated > read:
@@ -208,7 +208,7 @@ class Pairs:
 
 
 def print_pairs(statistics: Json) -> None:
-    """Show what was read from each bilingual source, with a pair that tells whether its sides are right."""
+    """Show what was read from each bilingual source, with an example pair to check the sides by."""
     sources = [(kind, source) for kind in KINDS for source in statistics.get(kind, {}).get("sources", ())]
     if not sources:
         return
@@ -228,7 +228,7 @@ def print_pairs(statistics: Json) -> None:
 
 @dataclass(frozen=True)
 class TargetSplits:
-    """The sorted hashes of the target text's documents, as cleaning left them."""
+    """The sorted hashes of the target text's documents, after cleaning."""
 
     kept: Hashes
     held_out: Hashes
@@ -238,10 +238,10 @@ def _load(shard: Path) -> list[Pair]:
     return pickle.loads(shard.read_bytes())
 
 
-def _sift(
+def _filter_shard(
     job: tuple[Path, Mask], *, unseen: HeldOut, splits: TargetSplits | None, seed: int
 ) -> tuple[list[Pair], Counter[str]]:
-    """Return a shard's pairs to learn from, and count the others but for the held-out ones."""
+    """Return a shard's training pairs, and the counts of dropped pairs by reason."""
     shard, duplicates = job
     pairs = list(compress(_load(shard), ~duplicates))
     dropped = Counter(duplicate=int(duplicates.sum()))

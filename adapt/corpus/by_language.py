@@ -8,13 +8,13 @@ from adapt.corpus.splits import Corpus, sample_of
 from adapt.recipe import Source
 from adapt.recipe.languages import count_scripts
 
-_JUDGED_CHARACTERS = 1000  # Enough to show a document's script.
+_SCRIPT_SAMPLE_CHARACTERS = 1000  # Enough to show a document's script.
 
 
 def held_out_by_language(
     corpus: Corpus, languages: Sequence[str], sources: Sequence[Source], limit: int
 ) -> dict[str, list[str]]:
-    """Return up to `limit` bytes of each language that its sources name, or that its script gives away."""
+    """Return up to `limit` bytes of each language, identified by the source's `language` or by the script."""
     scripts = {code: usual_scripts([code]) for code in languages}
     named: dict[str | None, list[str]] = defaultdict(list)
     found: dict[str | None, list[str]] = defaultdict(list)
@@ -22,14 +22,14 @@ def held_out_by_language(
         code = None if index is None else sources[index].language
         named[code].append(text)
         found[code or _only_language_in_script(text, scripts)].append(text)
-    # A language with no text may be written in another's script, whose text would then be a mixture.
+    # If a language got no text, it may be written in the script of another, whose text would then mix both.
     texts = found if found.keys() >= {*languages} else named
     return {code: sample_of(texts[code], limit) for code in languages if code in texts}
 
 
 def _only_language_in_script(text: str, scripts: Mapping[str, set[str]]) -> str | None:
-    """A language with no known script may be written in any."""
-    for script, _ in count_scripts(Counter(text[:_JUDGED_CHARACTERS])).most_common(1):
+    """Return the only language that uses the text's script. A language with no known script fits any."""
+    for script, _ in count_scripts(Counter(text[:_SCRIPT_SAMPLE_CHARACTERS])).most_common(1):
         candidates = [code for code, own in scripts.items() if script in own or not own]
         if len(candidates) == 1:
             return candidates[0]

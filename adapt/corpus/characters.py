@@ -36,7 +36,7 @@ _COMPOSITE_SCRIPTS = {
     "Kore": {"Hang", "Hani"},
 }
 _GRAPHEME = regex.compile(r"\X")
-# Graphemes are counted off from this far before a cut, which is far longer than a real one.
+# Grapheme segmentation starts this far before a cut, which is much longer than any real grapheme.
 _GRAPHEME_CONTEXT_BYTES = 200
 # Even a short clip looks this far back for a space: about 33 letters of an Indic script.
 _LONG_WORD_BYTES = 100
@@ -45,7 +45,7 @@ _LONG_WORD_BYTES = 100
 def count_characters(text: str) -> Counter[str]:
     counts = np.zeros(0, np.int64)
     for codes in code_points(text):
-        # The array grows to the highest code point so far, which is mostly far below the highest possible.
+        # The array grows to the highest code point so far, which is usually far below the maximum.
         earlier = counts
         counts = np.bincount(codes, minlength=len(earlier))
         counts[: len(earlier)] += earlier
@@ -66,13 +66,13 @@ def code_points(text: str, overlap: int = 0) -> Iterator[NDArray[np.intp]]:
 
 
 def usual_scripts(languages: Sequence[str]) -> set[str]:
-    """Return the scripts that CLDR expects of these languages, or none if it does not know them all."""
+    """Return the scripts that CLDR expects of these languages, or an empty set if any is unknown."""
     from langcodes import Language
     from langcodes.data_dicts import LIKELY_SUBTAGS
 
     scripts: set[str] = set()
     for code in languages:
-        # Not `Language.maximize`, which takes an unknown language for English.
+        # `Language.maximize` is not used, because it treats an unknown language as English.
         likely = LIKELY_SUBTAGS.get(Language.get(code).prefer_macrolanguage().language or code)
         if likely is None or code == UNDETERMINED:
             return set()
@@ -105,7 +105,7 @@ def _letter_kinds(scripts: frozenset[str]) -> NDArray[np.uint8]:
 
 
 def count_strays(text: str, scripts: Collection[str]) -> Counter[str]:
-    """Count the letters of other scripts that touch a letter of these."""
+    """Count the letters of other scripts that are directly next to a letter of `scripts`."""
     strays: Counter[str] = Counter()
     table = _letter_kinds(frozenset(scripts))
     for codes in code_points(text):
@@ -142,7 +142,7 @@ def boundary(text: bytes, position: int, reach: int) -> int:
     while text[start] & 0xC0 == 0x80:  # A continuation byte, in the middle of a character.
         start -= 1
     cut = start
-    # The window runs past `position`, to show whether the grapheme there goes on.
+    # The window runs past `position`, to show whether the grapheme there continues.
     for grapheme in _GRAPHEME.findall(text[start : position + 4].decode(errors="ignore")):
         if cut + len(grapheme.encode()) > position:
             break

@@ -22,15 +22,15 @@ from adapt.recipe import Data
 
 # `\w` in Python's `re` leaves out combining marks and joiners, and so cuts Indic words apart.
 _WORD = regex.compile(r"[\p{L}\p{M}\u200c\u200d]+")
-# The second is what most software makes of the first in lower case.
+# Most software turns the first form into the second when it converts to lower case.
 _DOTTED_I = regex.compile("İ|i\u0307")
-# A judgement: a shorter text may lack its language's stop words by coincidence.
+# A shorter text may lack its language's stop words by coincidence.
 _WORDS_TO_EXPECT_STOP_WORDS = 30
-# One foreign word is a name or a loan.
+# A single foreign word is probably a name or a loanword.
 _FOREIGN_WORDS_TO_DROP = 2
-# A long document's language is judged by a few stretches of it, which bounds the time that it takes.
-_STRETCHES = 4
-_STRETCH_CHARACTERS = 1000
+# A long document's language is judged from a few excerpts, to limit the time it takes.
+_EXCERPTS = 4
+_EXCERPT_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Cleaner:
     """The cleaning of one role's text."""
 
     boilerplate: Hashes
-    """Of lines, sorted."""
+    """The sorted hashes of the lines to remove."""
     evaluation: HeldOut | None
     filters: "Filters | None"
 
     def clean(self, documents: list[bytes], duplicates: Mask) -> Stats:
-        """Clean the documents in place, and count what went. A dropped one keeps its place, as empty text."""
+        """Clean the documents in place, and count what was removed. A dropped document becomes empty."""
         stats = Stats()
 
         def drop(index: int, reason: str, rest: bytes = b"", example: bytes | None = None) -> None:
@@ -68,7 +68,7 @@ class Cleaner:
 
 @dataclass(frozen=True)
 class Filters:
-    """The filters that a recipe sets on target text. Each goes by the name of its key."""
+    """The filters that a recipe sets on target text. Each filter is named after its recipe key."""
 
     data: Data
     scripts: Collection[str]
@@ -77,7 +77,7 @@ class Filters:
 
     @classmethod
     def of(cls, data: Data, scripts: Collection[str]) -> Self | None:
-        """Return None if the recipe sets no filter, which spares decoding the text."""
+        """Return None if the recipe sets no filter, so that the text need not be decoded."""
         by_characters = data.min_characters or data.max_characters or data.min_script_share
         if not (by_characters or data.stop_words or data.foreign_words):
             return None
@@ -90,7 +90,7 @@ class Filters:
         return cls(data, scripts, own, foreign - own)
 
     def reasons_to_drop(self, texts: Sequence[str]) -> list[str | None]:
-        """Name, for each text, the first filter that drops it."""
+        """Return, for each text, the name of the first filter that drops it."""
         in_script = [True] * len(texts)
         if self.data.min_script_share:
             # A text without letters has a share of NaN, and so is dropped.
@@ -107,7 +107,7 @@ class Filters:
             return "min_script_share"
         if not (self.stop_words or self.foreign_words):
             return None
-        words = _words(_stretches(text))
+        words = _words(_excerpts(text))
         foreign = _count_listed(words, self.foreign_words)
         if foreign >= _FOREIGN_WORDS_TO_DROP and foreign > data.max_foreign_word_share * len(words):
             return "foreign_words"
@@ -121,7 +121,7 @@ class Filters:
 def _words(text: str) -> list[tuple[str, ...]]:
     """Return each word's forms in lower case.
 
-    `I` is the capital of ı in Turkish and its kin, and of i in the foreign words among them. So it is both.
+    In Turkish and related languages, `I` is the capital of ı, but of i in foreign words. Both forms are kept.
     """
     dotted = _DOTTED_I.sub("i", unicodedata.normalize("NFC", text))
     readings = {dotted, dotted.replace("I", "ı")}
@@ -133,8 +133,8 @@ def _count_listed(words: Sequence[tuple[str, ...]], listed: frozenset[str]) -> i
     return len(words) - sum(map(listed.isdisjoint, words))
 
 
-def _stretches(text: str) -> str:
-    if len(text) <= _STRETCHES * _STRETCH_CHARACTERS:
+def _excerpts(text: str) -> str:
+    if len(text) <= _EXCERPTS * _EXCERPT_CHARACTERS:
         return text
-    step = len(text) // _STRETCHES
-    return " ".join(text[start : start + _STRETCH_CHARACTERS] for start in range(0, _STRETCHES * step, step))
+    step = len(text) // _EXCERPTS
+    return " ".join(text[start : start + _EXCERPT_CHARACTERS] for start in range(0, _EXCERPTS * step, step))

@@ -1,8 +1,8 @@
 """Exact de-duplication: repeated documents and repeated lines.
 
-Repeats waste the token budget and leak training text into the held-out split, which flatters its score
+Repeats waste the token budget and leak training text into the held-out split, which inflates its score
 (Lee et al., "Deduplicating Training Data Makes Language Models Better", 2022). Documents and lines are
-compared by 64-bit hashes, so that the text can stay on disk. Near-duplicates are not sought.
+compared by 64-bit hashes, so that the text can stay on disk. Near-duplicates are not detected.
 """
 
 import re
@@ -42,13 +42,13 @@ def find_duplicates(hashes: Hashes, among: Mask | bool = True) -> Mask:
 
 
 def frequent(hashes: Hashes, times: int) -> Hashes:
-    """Return the hashes that occur at least so many times, sorted."""
+    """Return the hashes that occur at least `times` times, sorted."""
     counted = (np.unique(hashes[bucket], return_counts=True) for bucket in _buckets(hashes))
     return np.sort(np.concatenate([values[counts >= times] for values, counts in counted]))
 
 
 def contained(hashes: Hashes, sorted_hashes: Hashes) -> Mask:
-    """Like `np.isin`, without sorting the second array again for each shard."""
+    """Return `np.isin(hashes, sorted_hashes)`, without sorting again for each shard."""
     if not len(sorted_hashes):
         return np.zeros(len(hashes), bool)
     return sorted_hashes.take(np.searchsorted(sorted_hashes, hashes), mode="clip") == hashes
@@ -62,7 +62,7 @@ def _buckets(hashes: Hashes) -> Iterator[Mask]:
 def distinct_lines(documents: Sequence[bytes]) -> tuple[Hashes, NDArray[np.uint32]]:
     """Return the hashes of each document's distinct lines, and how many of them belong to each.
 
-    A document of one line has none: its repeats are duplicates, of which one is kept.
+    A one-line document gives no hashes. Its repeats are handled as duplicate documents, so one copy is kept.
     """
     lines = [
         set(map(xxh3_64_intdigest, map(bytes.strip, document.split(b"\n")))) if b"\n" in document else ()
@@ -72,7 +72,7 @@ def distinct_lines(documents: Sequence[bytes]) -> tuple[Hashes, NDArray[np.uint3
 
 
 def remove_lines(documents: Sequence[bytes], banned: Hashes) -> Iterator[Removal]:
-    """Take the banned lines out. Lines without a letter stay, as layout: blanks, rules and brackets."""
+    """Remove the banned lines. Lines without a letter are layout, such as rules and brackets, and stay."""
     if not len(banned):
         return
     # All lines are looked up in one call, and the hits are then traced to their documents.
@@ -90,5 +90,5 @@ def remove_lines(documents: Sequence[bytes], banned: Hashes) -> Iterator[Removal
 
 
 def has_letters(text: bytes) -> bool:
-    # The first few bytes nearly always settle it, which spares decoding the rest.
+    # The first few bytes nearly always contain a letter, so the rest need not be decoded.
     return any(_LETTER.search(part.decode(errors="ignore")) for part in (text[:20], text))

@@ -1,4 +1,4 @@
-"""Which files a source's `path` names, in folders, patterns and archives, and the format of each."""
+"""Find the files at a source's `path`, in folders, patterns and archives, and the format of each."""
 
 import glob
 import os
@@ -9,13 +9,13 @@ from pathlib import Path
 
 from adapt.corpus.readers import READERS
 from adapt.corpus.readers.archives import is_archive, unpack
-from adapt.corpus.readers.common import Archive, File, NoRoom, library_errors, plain_suffix
+from adapt.corpus.readers.common import Archive, DiskFull, File, library_errors, plain_suffix
 from adapt.corpus.readers.plain_text import likely_format
 from adapt.corpus.readers.signatures import is_named_for_its_language, recognise
 from adapt.errors import AdaptError
 from adapt.recipe import Source
 
-# A file with an unknown suffix is read as text. These would be misread, so each gets a remedy.
+# A file with an unknown suffix is read as text. These would be misread, so they are refused with advice.
 _UNREADABLE = {
     (".xls", ".xlsb", ".numbers"): "Save it as XLSX or CSV",
     (".doc", ".docm", ".rtf", ".pages"): "Save it as DOCX",
@@ -38,26 +38,28 @@ class _Found:
     path: Path
     name: str
     is_named: bool
-    """By the path or the pattern itself, and not only as part of a folder."""
+    """Whether the path or pattern names this file itself, and not only its folder."""
     archive: Archive | None
     is_in_unnamed_archive: bool = False
 
 
 def find_files(source: Source) -> tuple[list[File], list[Path]]:
-    """Return the files that a source's `path` names, in a fixed order, and those that are passed over."""
+    """Return the files that a source's `path` names, in a fixed order, and the paths that are skipped."""
     files = []
-    passed_over = []
+    skipped = []
     for found in _unpacked(_listing(source), source):
         if file_format := _format_of(found, source):
-            is_meant = found.is_named or source.format or plain_suffix(found.path) in _DATA_SUFFIXES.split()
-            is_incidental = found.is_in_unnamed_archive or not is_meant
+            is_intended = (
+                found.is_named or source.format or plain_suffix(found.path) in _DATA_SUFFIXES.split()
+            )
+            is_incidental = found.is_in_unnamed_archive or not is_intended
             files.append(File(found.path, file_format, found.name, (), found.archive, is_incidental))
         else:
-            passed_over.append(found)
+            skipped.append(found)
     if not files:
-        raise _nothing_to_read(source, passed_over)
+        raise _nothing_to_read(source, skipped)
     _refuse_unused_keys(source, files)
-    return files, [found.path for found in passed_over]
+    return files, [found.path for found in skipped]
 
 
 def _listing(source: Source) -> list[_Found]:
@@ -73,7 +75,7 @@ def _listing(source: Source) -> list[_Found]:
 
 
 def _unpacked(listed: list[_Found], source: Source) -> Iterator[_Found]:
-    """Put each archive's files in its place. One within another stays shut, since that need never end."""
+    """Replace each archive by its files. Nested archives are not opened, since nesting can be endless."""
     for found in listed:
         if found.archive or not is_archive(found.path):
             yield found
@@ -81,9 +83,9 @@ def _unpacked(listed: list[_Found], source: Source) -> Iterator[_Found]:
         try:
             archive = unpack(found.path)
         except AdaptError as error:
-            if found.is_named or isinstance(error, NoRoom):
+            if found.is_named or isinstance(error, DiskFull):
                 raise
-            yield found  # To be passed over.
+            yield found  # The caller skips it.
             continue
         for path in _files_at(archive.folder, source):
             name = f"{found.name}/{path.relative_to(archive.folder)}"
@@ -91,7 +93,7 @@ def _unpacked(listed: list[_Found], source: Source) -> Iterator[_Found]:
 
 
 def _format_of(found: _Found, source: Source) -> str | None:
-    """What the user named is read whatever its suffix. In a folder, the suffix decides."""
+    """Return the format, or None to skip the file. A file that the user named is read with any suffix."""
     path, suffix = found.path, plain_suffix(found.path)
     if _README_OR_LICENSE.fullmatch(path.name) and path != source.path:
         return None
@@ -124,9 +126,9 @@ def _unreadable(path: Path) -> AdaptError | None:
     return None
 
 
-def _nothing_to_read(source: Source, passed_over: list[_Found]) -> AdaptError:
-    """Advise a `format` only where it would give the files' text, and nothing else."""
-    others = [found for found in passed_over if not _README_OR_LICENSE.fullmatch(found.path.name)]
+def _nothing_to_read(source: Source, skipped: list[_Found]) -> AdaptError:
+    """Build the error for a source without readable files. It suggests a `format` only if that helps."""
+    others = [found for found in skipped if not _README_OR_LICENSE.fullmatch(found.path.name)]
     if not others:
         return AdaptError(f"{source.path} contains no file with text. Check the path.")
     refusals = [refusal for found in others if (refusal := _unreadable(found.path))]
@@ -135,7 +137,7 @@ def _nothing_to_read(source: Source, passed_over: list[_Found]) -> AdaptError:
     suffixes = sorted({plain_suffix(found.path) for found in others})
     if archives := [found for found in others if is_archive(found.path)]:
         if not archives[0].archive:
-            unpack(archives[0].path)  # This says why it was passed over.
+            unpack(archives[0].path)  # This raises the error for which the archive was skipped.
         remedy = "Unpack it, and set `path` to the folder"
     elif len(suffixes) == 1:
         remedy = f"Set `format: {likely_format(others[0].path, source.encoding)}` to read them"
@@ -149,7 +151,7 @@ def _matches(path: Path) -> tuple[Path, list[Path], Archive | None]:
     """Return the folder that names are counted from, what the path or pattern matches, and its archive."""
     if path.exists():
         return path.parent, [path], None
-    # What exists is taken by its name, brackets and all; only the rest is a pattern.
+    # The part of the path that exists is taken literally, even if it has brackets. The rest is a pattern.
     root = next(parent for parent in path.parents if parent.exists())
     pattern = str(path.relative_to(root))
     archive = unpack(root) if is_archive(root) else None
@@ -202,7 +204,7 @@ def _saved_dataset_shards(path: Path, split: str) -> list[Path]:
 
 
 def _is_side_file(path: Path) -> bool:
-    """Whether Office, Windows or SQLite left this beside a user's files."""
+    """Return whether Office, Windows or SQLite left this beside a user's files."""
     database, _, kind = path.name.rpartition("-")
     of_sqlite = kind in _SQLITE_SIDE_FILES and path.is_file() and (path.parent / database).is_file()
     return of_sqlite or path.name.startswith("~$") or path.name.lower() in _WINDOWS_SIDE_FILES

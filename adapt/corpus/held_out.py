@@ -1,8 +1,8 @@
 """Keeping test data out of training data. Every kind of training data passes through `HeldOut`.
 
 Texts are compared by their letters, marks and digits, whatever their case, Unicode form, look-alike spelling,
-punctuation and spacing. The shorter a text is, the likelier it recurs by chance, so the more it takes to
-count as a copy:
+punctuation and spacing. A shorter text is more likely to recur by chance, so the rule for calling it a copy
+is stricter:
 
 - A long sentence counts wherever it stands, and a long line of training data wherever it lies in a test text.
 - A short test text of three words or more counts where punctuation sets it apart. A short sentence of a
@@ -38,10 +38,11 @@ Span = tuple[int, int]
 Record = Sequence[str]
 """Texts that are trained on together: the sides of a pair, or the turns of a conversation."""
 
-# Judgements. A sentence of fewer characters turns up in unrelated text, and so does a phrase of fewer words.
+# A shorter sentence or phrase can appear in unrelated text. These limits are chosen by judgement, not
+# measured.
 _LONG_CHARACTERS = 25
 _MIN_WORDS = 3
-# A sentence that so many examples share is part of their template, as a line of so many pages is boilerplate.
+# A sentence that this many examples share is part of their template, like boilerplate in web pages.
 _TEMPLATE_REPEATS = 10
 # A cell of this length is a passage, which many questions may share without making it a template.
 _PASSAGE_CHARACTERS = 300
@@ -62,7 +63,8 @@ _POSSIBLE_END = regex.compile(rf"\n|{POSSIBLE_SENTENCE_END.pattern}")
 # A letter or digit that stands alone, as the vowel and the last consonant of a Hangul syllable do not.
 _STANDS_ALONE = r"[[\p{L}\p{Nd}]--\p{Lm}--\p{GCB=V}--\p{GCB=T}]"
 _ATTACHED = rf"[\S--{_STANDS_ALONE}]"
-# The marks and punctuation around a sentence's letters, short of what closes the last or opens the next.
+# The marks and punctuation around a sentence's letters, except those that belong to the neighbouring
+# sentences.
 _OPENING = regex.compile(rf"(?<!\S){_ATTACHED}+", regex.V1 | regex.REVERSE)
 _CLOSING = regex.compile(
     rf"{_ATTACHED}*(?:\p{{Zs}}{_ATTACHED}+)*(?!\S)|[{_ATTACHED}--\p{{Ps}}--\p{{Pi}}]*", regex.V1
@@ -75,18 +77,18 @@ _WITHIN_A_SENTENCE = regex.compile(r"(?<=[\p{L}\p{M}][\p{Zs},]*)[\p{Zs},]*[\p{L}
 
 @dataclass(frozen=True)
 class Unseen:
-    """What a test needs the model not to have seen."""
+    """The text of one test, which the model must not see in training."""
 
     texts: Sequence[str] = ()
-    """Each is sought whole, and sentence by sentence."""
+    """Each text is searched for as a whole, and sentence by sentence."""
     pairs: Sequence[Sequence[str]] = ()
-    """Each is a question and its answer, which give an example away together however short they are."""
+    """Questions with their answers. Together they leak an example, however short they are."""
     questions: Sequence[str] = ()
-    """Each is sought only whole, since its parts may be a template or a passage that others share."""
+    """Each is searched for only as a whole, since its parts may be a shared template or passage."""
 
     @classmethod
     def of_documents(cls, documents: Sequence[str]) -> Self:
-        """Return a held-out split, without the sentences that are a formula of the corpus."""
+        """Return a held-out split, without the sentences that many of its documents share."""
         template = Template([document] for document in documents)
         return cls([part for document in documents for part in template.rest_of(document)])
 
@@ -96,9 +98,9 @@ class Unseen:
 
     @classmethod
     def of_task(cls, rows: Sequence[tuple[Sequence[str], str]], *, is_translation: bool) -> Self:
-        """Each row has the cells that fill its prompt, and its right answer.
+        """Return a task's test data. Each row has the cells that fill its prompt, and the right answer.
 
-        Labels, choices and short answers are ordinary phrases of the language, so they are not sought alone.
+        Labels, choices and short answers are ordinary phrases, so they are not searched for on their own.
         """
         passages = {cell for cells, _ in rows for cell in cells if len(cell) >= _PASSAGE_CHARACTERS}
         others = ([cell for cell in cells if cell not in passages] for cells, _ in rows)
@@ -142,7 +144,7 @@ class Template:
         return hash(search_key(text)) in self._shared
 
     def rest_of(self, text: str) -> list[str]:
-        """Return the stretches of `text` between the sentences of the template."""
+        """Return the parts of `text` between the sentences of the template."""
         if self.holds(text):
             return []
         runs = groupby(_pieces(text), lambda piece: self.holds(piece) and _is_sentence(piece))
@@ -150,7 +152,7 @@ class Template:
 
 
 class HeldOut:
-    """Finds the data of these tests in training data, in a time that grows with the sum of their sizes."""
+    """An index that finds test data in training data, in time linear in the size of both."""
 
     def __init__(self, tests: Iterable[Unseen]) -> None:
         # All of these hold search keys.
@@ -198,7 +200,7 @@ class HeldOut:
         return whole
 
     def remove_from(self, documents: Sequence[bytes]) -> Iterator[Removal]:
-        """Cut test data out of running text. Only the sentence goes, so that it does not cost a book."""
+        """Cut test data out of running text. Only the matching sentence goes, not the whole document."""
         texts = list(map(bytes.decode, documents))
         for index, spans in sorted(self._search(texts, min_words=0).copies.items()):
             yield index, _without(texts[index], spans), texts[index][slice(*min(spans))].encode()
@@ -206,7 +208,7 @@ class HeldOut:
     def leaks(self, records: Iterable[Record]) -> Iterator[tuple[int, list[str]]]:
         """Yield the number of each record that holds test data, with the texts that were found in it.
 
-        Such a record must go whole, since half of a translation or of an answer is a wrong one.
+        The caller must drop the whole record, since a partial translation or answer is wrong.
         """
         numbered = enumerate(records)
         while batch := list(islice(numbered, _RECORDS_AT_ONCE)):
@@ -231,7 +233,7 @@ class HeldOut:
         return []
 
     def _search(self, texts: Sequence[str], min_words: int) -> "_Found":
-        """A text that equals a test text counts if it has `min_words`."""
+        """Find the copies of test data. A text that equals a test text counts only if it has `min_words`."""
         lines = [list(map(search_key, text.split("\n"))) for text in texts]
         found = _Found(list(map("".join, lines)), defaultdict(list), defaultdict(list))
         self._find_sentences(texts, found)
@@ -253,7 +255,7 @@ class HeldOut:
         return found
 
     def _find_sentences(self, texts: Sequence[str], found: "_Found") -> None:
-        # All texts are searched in one call, since calls cost the most on short ones.
+        # All texts are searched in one call, since the overhead of a call dominates on short texts.
         joined = "\n".join(found.keys)
         starts = list(accumulate((len(key) + 1 for key in found.keys), initial=0))
         candidates = defaultdict(list)
@@ -288,7 +290,7 @@ def identify_tasks(tasks: Mapping[str, Unseen]) -> Json:
 
 
 def refuse_trained(tests: Mapping[str, Unseen], trained: Iterable[Record], what: str) -> None:
-    """Refuse tests that overlap `what` a run has been trained on."""
+    """Raise an error if a test overlaps the `trained` records, which the message calls `what`."""
     if not tests:
         return
     if leak := next(HeldOut(tests.values()).leaks(trained), None):
@@ -321,7 +323,7 @@ def _count_words(text: str) -> int:
 
 
 def _is_long(text: str, key: str) -> bool:
-    """Its words count with a space between each two, so that punctuation has no say."""
+    """Return whether the text is a long sentence. Its words and the spaces count, but not punctuation."""
     if not key.strip(digits):
         return False
     return len(key) >= _LONG_CHARACTERS or len(" ".join(_WORD.findall(text))) >= _LONG_CHARACTERS
@@ -359,7 +361,7 @@ def _located(text: str, candidates: Collection[tuple[int, str]]) -> Iterator[tup
 
 def _is_in_a_word(text: str, place: int) -> bool:
     found = _WITHIN_A_WORD.match(text, place)
-    # A letter of another script is no part of the word: some type a Latin `I` for the danda.
+    # A letter of another script is not part of the word: some people type a Latin `I` for the danda.
     return found is not None and script_of(found[1]) == script_of(found[2])
 
 
@@ -368,7 +370,7 @@ def _without(text: str, spans: list[Span]) -> bytes:
     position = 0
     for start, end in sorted(spans):
         kept.append(text[position:start])
-        # The space after a sentence goes with it.
+        # The space after a sentence is removed with it.
         position = max(position, end + 1 if text[end : end + 1] == " " else end)
     rest = "".join([*kept, text[position:]]).encode().strip()
     return rest if has_letters(rest) else b""

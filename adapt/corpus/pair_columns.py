@@ -1,7 +1,7 @@
-"""Which column of a bilingual table is which language.
+"""Decide which column of a bilingual table is in which language.
 
-A column is known by the source's keys, or else by its name, or else by its script. What none of them settles
-is asked, since a model that learnt from swapped sides would show no error.
+A column is identified by the source's keys, or else by its name, or else by its script. If none of them
+decides, the user is asked, because training on swapped sides would not cause any error.
 """
 
 import re
@@ -25,7 +25,8 @@ from adapt.recipe import Data, PairSource
 from adapt.recipe.languages import count_scripts, script_name
 
 _SHOWN_CHARACTERS = 30
-# Those of ISO 639-1. Among all eight thousand, `src`, `tgt` and `ref` would be languages too.
+# Only the languages of ISO 639-1. Among all eight thousand codes, `src`, `tgt` and `ref` would be languages
+# too.
 _WIDELY_KNOWN = sorted(LANGUAGE_ALPHA3)
 # As in `GEN 1:1`, `1 Samuel 3:4` and `topic_587`.
 _REFERENCE = re.compile(r"(\S+ ){0,2}\S*\d\S*")
@@ -45,7 +46,7 @@ class Side:
 
 
 Sides = tuple[Side, Side]
-"""The pivot's, and the target's."""
+"""The pivot side and the target side."""
 
 
 def sides_of(data: Data, languages: Sequence[str]) -> Sides:
@@ -59,9 +60,9 @@ def sides_of(data: Data, languages: Sequence[str]) -> Sides:
 
 
 def texts_in(cell: object) -> list[str]:
-    """Return the cell's text, or those of its list. Whatever has no letters is made empty."""
+    """Return the cell's text, or each text of a list. A value without letters becomes an empty string."""
     texts = (text if isinstance(text, str) else "" for text in (cell if isinstance(cell, list) else [cell]))
-    # Only ASCII spaces go, as from any document.
+    # Only ASCII spaces are stripped, as for any document.
     return [text.strip(string.whitespace) if any(map(letters, text)) else "" for text in texts]
 
 
@@ -72,9 +73,9 @@ class Table:
     name: str
     columns: list[str]
     texts: dict[str, list[str]]
-    """Of each column that has any."""
+    """The texts of each column that has any."""
     scripts: dict[str, str]
-    """The commonest in each of those."""
+    """The most common script in each of those columns."""
 
     @classmethod
     def of(cls, name: str, head: Sequence[Record]) -> Self:
@@ -132,7 +133,7 @@ class Table:
         return [column for column in self._unclaimed(free, side) if _fits(self.scripts[column], side, other)]
 
     def _by_elimination(self, free: list[str], side: Side, _: Side) -> list[str]:
-        """The last column, once the other side has its own, unless its script is another language's."""
+        """Return the only column left after the other side has chosen, unless its script does not fit."""
         left = self._unclaimed(free, side)
         if len(left) != 1 or len(free) == len(self.texts):
             return []
@@ -154,17 +155,19 @@ class Table:
         return is_constant or sum(not _REFERENCE.fullmatch(text) for text in texts) < len(texts) / 2
 
     def _refuse_swapped(self, pivot: str, target: str, source: PairSource, sides: Sides) -> None:
-        """The usual script of a language is not its only one, so only a contradiction is refused."""
+        """Refuse sides that are clearly swapped. An unusual script alone is not enough evidence."""
         scripts = self.scripts[pivot], self.scripts[target]
         names = [file.path.name for file in source.files if file.path] or [pivot, target]
         codes = [re.sub(r"(\.(txt|gz|zst|bz2|xz))+$", "", name, flags=re.IGNORECASE) for name in names]
         if _fits(scripts[1], *sides) and _fits(scripts[0], *sides[::-1]):
-            sign = f"is in {script_name(scripts[0])} script and `target` in {script_name(scripts[1])}"
+            evidence = f"is in {script_name(scripts[0])} script and `target` in {script_name(scripts[1])}"
         elif names_language(codes[0], sides[1].languages) and names_language(codes[1], sides[0].languages):
-            sign = f"is {names[0]!r} and `target` is {names[1]!r}"
+            evidence = f"is {names[0]!r} and `target` is {names[1]!r}"
         else:
             return
-        raise AdaptError(f"{self.name}: `source` {sign}. Swap them: `source` must be the {sides[0]} side.")
+        raise AdaptError(
+            f"{self.name}: `source` {evidence}. Swap them: `source` must be the {sides[0]} side."
+        )
 
     def _listing(self) -> str:
         lines = []
@@ -176,5 +179,5 @@ class Table:
 
 
 def _fits(script: str, side: Side, other: Side) -> bool:
-    """Whether text in this script can be on this side, and not on the other."""
+    """Return whether text in this script can be on this side, and not on the other."""
     return script in side.scripts and script not in other.scripts

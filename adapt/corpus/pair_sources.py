@@ -1,14 +1,15 @@
-"""From a source of `data.parallel` or `data.dictionary` to its pairs: a table's rows, or two files' lines."""
+"""Read the pairs of a `data.parallel` or `data.dictionary` source, from a table or two aligned files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice, product, zip_longest
 from typing import Self
 
+from adapt.corpus.folders import find_files
 from adapt.corpus.pair_columns import Sides, Table, sides_of, texts_in
 from adapt.corpus.readers.common import BadRow, read_lines
 from adapt.corpus.records import Record, read_rows
-from adapt.corpus.sources import SourceReader, find_files, identify_source
+from adapt.corpus.sources import SourceReader, identify_source
 from adapt.corpus.spellings import is_distinctive
 from adapt.corpus.splits import Pair
 from adapt.errors import AdaptError
@@ -28,7 +29,7 @@ _Lines = tuple[int, list[str]]
 
 
 def identify_pairs(data: Data, languages: Sequence[str]) -> Json:
-    """Identify the bilingual sources by their content. Each is tried, so that a wrong key fails early."""
+    """Identify the bilingual sources by their content. Each is opened, so that a wrong key fails early."""
 
     def identify(source: PairSource) -> Json:
         pairs = PairReader.of(source, sides_of(data, languages)).pairs
@@ -48,7 +49,7 @@ class PairReader(SourceReader):
     source: PairSource = field(kw_only=False)
     sides: Sides
     columns: dict[str, str] = field(default_factory=dict)
-    """By key, the columns that the first file was read from."""
+    """The columns that were used for `source` and `target` in the first file."""
     untranslated: int = 0
     """Rows with one side empty, or with a target side that is still in the pivot language."""
 
@@ -76,7 +77,7 @@ class PairReader(SourceReader):
         table = Table.of(name, [record for _, record in head])
         pivot, target = table.choose(self.source, self.sides)
         self.columns = self.columns or {"source": pivot, "target": target}
-        # Where the scripts differ, this tells a row that was left in the pivot language, or a header.
+        # Where the scripts differ, this detects a header, or a row that was left in the pivot language.
         foreign = {None, table.scripts[pivot]} - {table.scripts[target]}
         for place, record in chain(head, rows):
             pairs = _paired(texts_in(record.get(pivot)), texts_in(record.get(target)))
@@ -118,7 +119,7 @@ class PairReader(SourceReader):
 
 
 def _as_text(file: Source) -> Source:
-    """The suffix of an aligned file is mostly its language."""
+    """Force the plain text format, since the suffix of an aligned file is usually a language code."""
     return file.model_copy(update={"format": "text"})
 
 
@@ -135,13 +136,15 @@ def _join_verses(numbered: Iterator[_Lines]) -> Iterator[_Lines]:
             parts = ("" if line == _JOINED_VERSE else line for line in lines)
             held = held[0], [f"{start} {part}".strip(" ") for start, part in zip(held[1], parts, strict=True)]
         else:
-            yield from filter(None, [held])
+            if held:
+                yield held
             held = number, lines
-    yield from filter(None, [held])
+    if held:
+        yield held
 
 
 def _head(rows: Iterator[_Row]) -> list[_Row]:
-    """Take a file's first rows, and go on while a column is empty, as where only the New Testament exists."""
+    """Take a file's first rows, and more while a column is empty, as in a Bible with one Testament."""
     head: list[_Row] = []
     filled: dict[str, bool] = {}
     while len(head) < _MAX_HEAD_ROWS:
@@ -157,7 +160,7 @@ def _head(rows: Iterator[_Row]) -> list[_Row]:
 
 
 def _paired(pivots: list[str], targets: list[str]) -> list[Pair] | BadRow:
-    """One list holds a word's translations. Two hold a document's sentences."""
+    """Pair the texts of two cells. One list is a word's translations; two lists are aligned sentences."""
     text = "".join(pivots + targets)
     if text.encode(errors="ignore").decode() != text:
         return BadRow("invalid Unicode (half of a surrogate pair)")

@@ -1,7 +1,7 @@
-"""From the recipe's sources to a corpus folder, in three passes over the text.
+"""Build the corpus folder from the recipe's sources, in three passes over the text.
 
 1. Scan: read the sources into shards, count and hash them, and find the duplicates and the boilerplate.
-2. Clean: drop those, the evaluation text, and what the recipe's filters refuse.
+2. Clean: drop those, the evaluation text, and what the recipe's filters reject.
 3. Split: choose the held-out documents, cut their text out of the others, and write both splits.
 
 Each pass needs a decision over the whole corpus from the one before. Between passes the text waits in scratch
@@ -38,7 +38,7 @@ from adapt.files import Json
 from adapt.recipe import Data, Role, Source
 from adapt.recipe.languages import count_scripts
 
-# A judgement: large enough that numpy's calls pay, and small enough that a worker needs little memory.
+# Large enough to make numpy calls efficient, and small enough that a worker needs little memory.
 # Each shard becomes one file of the corpus.
 SHARD_BYTES = 2_000_000
 # About what Python spends on a `bytes` object in a list, so that a shard of single words is not huge.
@@ -58,7 +58,7 @@ def prepare(
 ) -> Json:
     """Fill the empty `folder`, and return the statistics that are saved in it.
 
-    `tasks` is the recipe's test data beside `data.eval`, by the name that a message calls it.
+    `tasks` is the recipe's test data other than `data.eval`, by the name to use in messages.
     """
     corpus = Corpus(folder)
     scripts = set(data.scripts) or usual_scripts(languages)
@@ -76,10 +76,10 @@ def prepare(
         dictionary.read()
 
         boilerplate = target.scan(scripts, data.boilerplate_repeats)
-        own_scripts = scripts or target.commonest_scripts(len(languages))
+        own_scripts = scripts or target.most_common_scripts(len(languages))
         filters = partial(Filters.of, scripts=own_scripts)
         cleaner = Cleaner(boilerplate, evaluation, filters(data))
-        # The limits on length are meant for documents, and would take most sentences.
+        # The limits on length are meant for documents, and would drop most sentences.
         any_length = data.model_copy(update={"min_characters": None, "max_characters": None})
         for_pairs = replace(cleaner, filters=filters(any_length))
         target.clean([cleaner] * len(data.target) + [for_pairs] * len(data.parallel))
@@ -92,7 +92,7 @@ def prepare(
         roles = [target.stats]
 
         if data.replay:
-            # Replay may be source code, so it keeps its repeated lines. It loses what the target holds.
+            # Replay may be source code, so it keeps its repeated lines. Target documents are removed from it.
             replay.scan(scripts=(), boilerplate_repeats=0)
             replay.clean([Cleaner(NO_HASHES, evaluation, filters=None)] * len(data.replay))
             _refuse_only_test_data(replay, tests)
@@ -126,7 +126,7 @@ def prepare(
 def prepare_from_trained(
     trained: Corpus, data: Data, *, languages: Sequence[str], folder: Path, tasks: Mapping[str, Unseen]
 ) -> Json:
-    """Like `prepare`, for a run that has trained: the splits stay as they are, and only the tests change.
+    """Prepare the corpus of a run that has trained. The splits are copied, and only the tests change.
 
     A new test that overlaps the training split is refused.
     """
@@ -157,17 +157,17 @@ def _write_tests(
 
 
 def _in_both_spellings(tests: Mapping[str, Unseen], data: Data) -> dict[str, Unseen]:
-    """The target text is respelt before it is searched, and other text is not."""
+    """Add each test's normalized spelling, since target text is normalized but other text may not be."""
     respell = Respelling.of(data, "target")
 
     def both(*texts: str) -> list[str]:
         return list(dict.fromkeys([*texts, *map(respell, texts)]))
 
-    respelt = {}
+    both_spellings = {}
     for name, test in tests.items():
         pairs = [pair for question, answer in test.pairs for pair in product(both(question), both(answer))]
-        respelt[name] = Unseen(both(*test.texts), pairs, both(*test.questions))
-    return respelt
+        both_spellings[name] = Unseen(both(*test.texts), pairs, both(*test.questions))
+    return both_spellings
 
 
 def _unseen(held_out: Iterable[bytes]) -> Unseen:
@@ -197,7 +197,7 @@ def _open(sources: Iterable[Source], languages: Sequence[str] = ()) -> list[_Str
 
 @dataclass(frozen=True)
 class _Shard:
-    """A run of one source's documents, in a scratch file."""
+    """Consecutive documents of one source, in a scratch file."""
 
     path: Path
     source: int
@@ -218,7 +218,7 @@ class _Passes:
     """The parent's side of the three passes over one role's text. Its arrays have an entry per document."""
 
     hashes: Hashes
-    """Of the documents as they were read: cleaning depends on other documents, and the split must not."""
+    """The hashes before cleaning. Cleaning depends on other documents, and the split must not."""
     duplicates: Mask
     cleaned_hashes: Hashes
     sizes: NDArray[np.uint32]
@@ -267,7 +267,7 @@ class _Passes:
         hashes.clear()
         self.duplicates = dedup.find_duplicates(self.hashes)
 
-        # The lines of a document that was merely copied many times are no boilerplate.
+        # The lines of a document that was merely copied many times are not boilerplate.
         counted = [NO_HASHES]
         while lines:
             span, counts, line_hashes = lines.pop()
@@ -301,7 +301,7 @@ class _Passes:
     def write(self, corpus: Corpus, unseen: HeldOut, own: HeldOut | None = None) -> None:
         """Write both splits, with what is `unseen` cut out of the training one.
 
-        What `own` finds takes a document only if it is most of it, since a cut would break source code.
+        A cut would break source code, so `own` drops a whole document, and only if most of it is a copy.
         """
         jobs = ((shard, self.splits[shard.span], self.in_target[shard.span]) for shard in self.shards)
         write = partial(_write_shard, corpus=corpus, role=self.role, unseen=unseen, own=own, seed=self.seed)
@@ -313,11 +313,11 @@ class _Passes:
             held_out += documents
             sources += [shard.source] * len(documents)
         self.stats.refuse_empty()
-        # Another seed than the one that chose them, so that the order owes nothing to the choice.
+        # A different seed makes the order independent of the hashes that chose these documents.
         order = np.argsort(hash_texts(held_out, self.seed + 1))
         corpus.write_held_out(self.role, ((sources[index], held_out[index]) for index in order))
 
-    def commonest_scripts(self, count: int) -> set[str]:
+    def most_common_scripts(self, count: int) -> set[str]:
         return {script for script, _ in count_scripts(self.stats.total.read.characters).most_common(count)}
 
     def kept_hashes(self) -> Hashes:
@@ -370,7 +370,7 @@ class _Scanned:
 def _scan_shard(
     shard: _Shard, *, respell: Respelling, scripts: Collection[str], with_lines: bool, seed: int
 ) -> _Scanned:
-    """Count the text as it came, normalise it if asked, and hash it."""
+    """Count the raw text, normalise it if asked, and hash it."""
     documents = shard.load()
     excerpts = _EXCERPTS_OF_OTHER_SHARDS if shard.number else _EXCERPTS_OF_FIRST_SHARD
     stats = Stats.of_raw_text(documents, scripts, excerpts)
@@ -431,7 +431,7 @@ def _divide(documents: list[bytes], splits: NDArray[np.uint8], seed: int) -> tup
     """Return the training text and the held-out text."""
     train = []
     held_out = []
-    # Most documents are trained on, so the loop visits only the others and copies the runs between them.
+    # Most documents are trained on, so the loop visits only the others and copies the slices between them.
     start = 0
     for index in np.flatnonzero(splits != Split.TRAIN).tolist():
         train += documents[start:index]

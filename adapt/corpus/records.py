@@ -1,6 +1,6 @@
 """Sources whose rows are whole records: the examples of a task, translations, and conversations.
 
-None is cleaned. Conversations come as lists of messages (with `role` and `content`, or ShareGPT's `from`
+They are not cleaned. Conversations come as lists of messages (with `role` and `content`, or ShareGPT's `from`
 and `value`), or as an instruction and its response, as in Alpaca.
 """
 
@@ -30,12 +30,12 @@ _CONTEXTS = ("input", "context", "passage")
 _CHOICES = ("choices", "options")
 _SYSTEM_PROMPTS = ("system", "system_prompt")
 _RESPONSES = ("response", "output", "completion", "targets", "answer")
-# These describe a row or a message, and are no part of what is said.
+# These describe a row or a message, and are not part of the conversation.
 _LABELS = {"id", "source", "dataset", "category", "language", "lang", "split", "license", "url", "name"}
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
-# Beside the names of languages, these mark a table's first row as its header.
+# Besides the names of languages, these mark a table's first row as its header.
 _USUAL_NAMES = {"id", "text", "sentence", "word", "source", "target", "src", "tgt", "translation", "meaning"}
-# JSON can spell half of a surrogate pair, which no tokenizer can encode.
+# JSON can contain half of a surrogate pair, which no tokenizer can encode.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HOW_TO_ADD_A_COLUMN = (
     "If it belongs to the conversation, put it in a turn, or name it in the source's `prompt`, `context` or "
@@ -45,11 +45,11 @@ _NOT_A_RECORD = "not a record with named fields"
 
 
 class _NotAConversation(Exception):
-    """Says why a record is a bad row."""
+    """The record is a bad row. The message gives the reason."""
 
 
 def read_records(source: Source, columns: Sequence[str] = ()) -> Iterator[tuple[str, Record]]:
-    """Yield each row with its place, and with `columns` spelt as they are asked for.
+    """Yield each row with its place, and with fields renamed to match the spelling in `columns`.
 
     A bad row is an error, since a score over the other rows would not be the task's score.
     """
@@ -72,7 +72,7 @@ def read_rows(reader: SourceReader, columns: Sequence[str] = ()) -> Iterator[tup
 
 
 def read_conversations(source: ChatSource, check: Check = lambda _: None) -> Iterator[Conversation]:
-    """Yield lists of `{"role", "content"}`, each with a turn of the assistant.
+    """Yield lists of `{"role", "content"}`, each with at least one assistant turn.
 
     Bad rows are skipped, and so are those for which `check` raises an `AdaptError`.
     """
@@ -85,7 +85,7 @@ def read_conversations(source: ChatSource, check: Check = lambda _: None) -> Ite
 
 
 def identify_chat(data: Data) -> list[Json]:
-    """Identify `data.chat` apart from the corpus, which does not depend on it."""
+    """Identify `data.chat` separately from the corpus, which does not depend on it."""
     return [identify_source(source, read_conversations) for source in data.chat]
 
 
@@ -130,7 +130,7 @@ def _under_header(
                 if is_header:
                     continue
             elif names is None:
-                # In a wider table, this is a title or a row that waits for its translation.
+                # In a wider table, this is a title or a row that has no translation yet.
                 row = None if len(cells) > 1 else BadRow("the row has only one cell")
             if names and isinstance(row, dict):
                 if cells[: len(names)] == list(names.values()):
@@ -157,23 +157,23 @@ def _records(reader: SourceReader, columns: Sequence[str]) -> Iterator[tuple[str
             if not isinstance(row, dict):
                 reason = row.reason if isinstance(row, BadRow) else _NOT_A_RECORD
                 raise AdaptError(f"{location}, {place}: {reason}. Fix or remove the row.")
-            record = _respelt(row, columns)
+            record = _match_columns(row, columns)
             if missing := [column for column in columns if column not in record]:
                 raise AdaptError(f"{location}, {place}: no column {missing[0]!r}. Use one of {list(row)}.")
             reader.good_rows += 1
             yield f"{name}, {place}", record
 
 
-def _respelt(record: Record, columns: Sequence[str]) -> Record:
+def _match_columns(record: Record, columns: Sequence[str]) -> Record:
     """Rename the fields that differ from one of `columns` only in letter case or padding."""
     absent = [column for column in columns if column not in record]
-    respelt = {}
+    renamed = {}
     for name, value in record.items():
         spelling = next((column for column in absent if is_named(name, column)), name)
-        respelt[spelling] = value
+        renamed[spelling] = value
     if nested := [column for column in absent if "." in column]:
-        respelt |= {name: value for name, value in flattened(record).items() if name in nested}
-    return respelt
+        renamed |= {name: value for name, value in flattened(record).items() if name in nested}
+    return renamed
 
 
 def _conversations(reader: SourceReader, source: ChatSource, check: Check) -> Iterator[Conversation]:
@@ -189,7 +189,7 @@ def _conversations(reader: SourceReader, source: ChatSource, check: Check) -> It
                 reader.skip(place, BadRow(_NOT_A_RECORD) if isinstance(row, str | list) else row)
                 continue
             try:
-                record = _respelt(row, columns)
+                record = _match_columns(row, columns)
                 conversation, unread = _conversation(record, source)
                 check(conversation)
             except (_NotAConversation, AdaptError) as error:
@@ -240,7 +240,7 @@ def _joined(system: Conversation, history: Conversation, turns: Conversation) ->
 
 
 def _unread(fields: Iterable[tuple[str, object]], conversation: Conversation) -> list[str]:
-    said = "\n".join(turn["content"] for turn in conversation)
+    all_text = "\n".join(turn["content"] for turn in conversation)
     unread = (
         str(name)
         for name, value in fields
@@ -248,7 +248,7 @@ def _unread(fields: Iterable[tuple[str, object]], conversation: Conversation) ->
         and not str(name).lower().endswith("_id")
         and isinstance(value, str | list | dict)
         and any(map(str.isalpha, str(value)))
-        and str(value).strip() not in said
+        and str(value).strip() not in all_text
     )
     return list(dict.fromkeys(unread))
 
@@ -275,7 +275,7 @@ def _instruction_messages(record: Record, source: ChatSource) -> tuple[list[Any]
     if isinstance(prompt, list | dict):
         return _exchange(prompt, response), read
 
-    # Every other column that may be part of a request follows it, as a `question` does an `instruction`.
+    # Other columns of the request are added after the prompt, such as a `question` after an `instruction`.
     contexts = (source.context,) if source.context else _CONTEXTS
     others = contexts if source.prompt else (*contexts, *_PROMPTS, *_CHOICES)
     parts = [str(prompt).strip()]
@@ -296,7 +296,7 @@ def _instruction_messages(record: Record, source: ChatSource) -> tuple[list[Any]
 
 
 def _history(value: object) -> list[Any]:
-    """Return earlier turns, given as messages or as pairs. A `history` that is no list holds none."""
+    """Return earlier turns, given as messages or as pairs. A `history` that is not a list is ignored."""
     earlier = _parsed(value)
     messages: list[object] = []
     for entry in earlier if isinstance(earlier, list) else ():

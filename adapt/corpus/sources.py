@@ -1,4 +1,4 @@
-"""From a source in the recipe to its documents: find its files, read their rows, and count the bad ones.
+"""Read the documents of a source: find its files, read their rows, and count the bad ones.
 
 A few bad rows are skipped with a warning, since any crawl has some. A source that is mostly bad was probably
 misread, and is refused.
@@ -23,12 +23,12 @@ from adapt.corpus.readers.common import (
     MAX_DOCUMENT_BYTES,
     BadRow,
     Columns,
+    DiskFull,
     File,
-    NoRoom,
     Notice,
+    NoUsableText,
     Rows,
-    Unsuited,
-    refuse_overpacked,
+    check_compression_ratio,
     too_long,
 )
 from adapt.errors import AdaptError
@@ -62,7 +62,7 @@ def read_numbered(source: Source) -> dict[int, str]:
         return texts
     if any(file.format != "text" for file in find_files(source)[0]):
         return texts
-    # The reader of plain text passes over blank lines, which then show only in its line numbers.
+    # The reader of plain text skips blank lines, which then show only in its line numbers.
     numbers: list[int] = []
     for _, _, rows in reader.parts():
         before = numbers[-1] if numbers else 0
@@ -76,8 +76,8 @@ def identify(data: Data, languages: Sequence[str] = ()) -> Json:
 
     This also reads the first document of each local source, so that a wrong key fails before any long work.
     """
-    apart = {"target", "replay", "replay_share", "eval", "chat", "synthetic_chat", "parallel", "dictionary"}
-    settings = data.chosen(exclude=apart)
+    omit = {"target", "replay", "replay_share", "eval", "chat", "synthetic_chat", "parallel", "dictionary"}
+    settings = data.chosen(exclude=omit)
     for words in {"stop_words", "foreign_words"} & settings.keys():
         settings[words] = sorted(set(settings[words]))
     read_target = partial(read_documents, languages=languages)
@@ -113,13 +113,13 @@ class SourceReader:
 
     source: Source
     languages: Sequence[str] = ()
-    """Those that are wanted from a file that holds several."""
+    """The languages to read from a file that contains several."""
     good_rows: int = 0
     empty_rows: int = 0
     bad_rows: int = 0
     bad_row_examples: list[str] = field(default_factory=list)
     _left_out: list[str] = field(default_factory=list)
-    """Why, for each file that has nothing to give."""
+    """The reason for each file that was left out."""
     _first_places: dict[str, str] = field(default_factory=dict)
     _notices: Counter[str] = field(default_factory=Counter)
 
@@ -131,7 +131,7 @@ class SourceReader:
         return "/".join(filter(None, [self.source.dataset, self.source.config]))
 
     def documents(self) -> Iterator[bytes]:
-        """Yield the documents in UTF-8. A missing source fails at this call, not once its turn comes."""
+        """Yield the documents in UTF-8. A missing source fails at this call, before any is read."""
         documents = self._good_rows(self.parts())
         if self.source.limit:
             documents = _limited(documents, self.source.limit)
@@ -142,11 +142,11 @@ class SourceReader:
         source = self.source
         if source.dataset:
             return [(self.name, self.name, read_hub_dataset(source, columns))]
-        files, passed_over = find_files(source)
-        if passed_over:
-            names = ", ".join(path.name for path in passed_over[:_EXAMPLES])
+        files, skipped = find_files(source)
+        if skipped:
+            names = ", ".join(path.name for path in skipped[:_EXAMPLES])
             self._note(
-                f"{self.name}: files not read: {len(passed_over):,} ({names}). If any of them contains "
+                f"{self.name}: files not read: {len(skipped):,} ({names}). If any of them contains "
                 "text, add it as a source of its own."
             )
         if header is not None:
@@ -159,14 +159,14 @@ class SourceReader:
         """Read one file. One scan among a hundred PDFs does not stop the others."""
         is_opened = False
         try:
-            refuse_overpacked(file.path)
+            check_compression_ratio(file.path)
             rows = READERS[file.format].read(file, source, columns)
             yield from islice(rows, 1)
             is_opened = True
             yield from rows
         except AdaptError as error:
-            may_go = file.is_incidental and not (is_opened or isinstance(error, NoRoom))
-            if (may_go or isinstance(error, Unsuited)) and not is_alone:
+            can_skip = file.is_incidental and not (is_opened or isinstance(error, DiskFull))
+            if (can_skip or isinstance(error, NoUsableText)) and not is_alone:
                 self._left_out.append(str(error).replace(str(file.path), file.name))
             else:
                 raise AdaptError(str(error).replace(str(file.path), str(file.location))) from error
@@ -179,7 +179,7 @@ class SourceReader:
                     self.skip(f"{name}, {unit} {number}", value)
                     continue
                 try:
-                    # Stripped as bytes, so that only ASCII spaces go.
+                    # Stripped as bytes, so that only ASCII spaces are removed.
                     document = value.encode().strip()
                 except UnicodeEncodeError:
                     self.skip(
@@ -238,7 +238,7 @@ class SourceReader:
             warnings.append(f"{self.name}: files left out: {len(self._left_out):,}. {self._left_out[0]}")
         if self.bad_rows:
             first = self.bad_row_examples[0]
-            warnings.append(f"{self.name}: bad rows skipped: {self.bad_rows:,}. The first is at {first}.")
+            warnings.append(f"{self.name}: bad rows skipped: {self.bad_rows:,}. The first: {first}.")
         return warnings
 
     def warn(self) -> None:

@@ -1,8 +1,8 @@
 """One word typed in several ways: counting the spellings, unifying them, and comparing text across them.
 
-A tokenizer learns each spelling as another word. Three sets of data say which are one: Unicode's canonical
-decompositions, the look-alikes of UTS #39, and the alphabets that CLDR and Google Fonts list by language.
-The last are needed because what is a stand-in in Persian, as ي for ی, is a letter of its own in Pashto.
+A tokenizer learns each spelling as a separate word. Three data sets say which are equivalent: Unicode's
+canonical decompositions, the look-alikes of UTS #39, and the alphabets of CLDR and Google Fonts.
+The alphabets are needed because ي is only a substitute for ی in Persian, but a separate letter in Pashto.
 """
 
 import sys
@@ -62,7 +62,7 @@ _STRANDED = regex.compile(
 )
 _BEFORE_NO_CLUSTER = regex.compile(f"{_LEFT_VOWEL}(?!{_CONSONANT})", regex.V1)
 
-# Judgements. A sentence of fewer letters turns up in unrelated text, and so does a whole text of fewer words.
+# A text with fewer letters and words can appear in unrelated text. Chosen by judgement, not measured.
 _MIN_LETTERS, _MIN_WORDS = 25, 3
 # Modifier letters are left out, since they are typed as apostrophes and dashes.
 _SPELLS_A_WORD = regex.compile(r"[[\p{L}\p{M}]--\p{Lm}--\p{Variation_Selector}]", regex.V1)
@@ -90,9 +90,9 @@ def count_split_letters(text: str) -> Counter[str]:
 def mixed_spellings(
     characters: Counter[str], split_letters: Counter[str], strays: Counter[str], languages: Sequence[str]
 ) -> list[Json]:
-    """List the letters that occur in two spellings, those whose rarer spelling is commonest first.
+    """List the letters that occur in two spellings, sorted by the count of the rarer spelling.
 
-    `strays` are the letters of other scripts within words. Look-alikes are sought only given `languages`.
+    `strays` are the letters of other scripts within words. Look-alikes are listed only if `languages` is set.
     """
     others = [(_letters_by_parts()[parts], parts, count) for parts, count in split_letters.items()]
     if languages:
@@ -123,19 +123,23 @@ def _stand_ins(
             if script_of(pair[0]) != script_of(pair[1]):
                 letter, other = sorted(pair, key=strays.__getitem__)
                 count = strays[other]
-            elif "".join(pair).isalpha() and not any(map(str.isascii, pair)) and _is_one(pair, languages):
+            elif (
+                "".join(pair).isalpha()
+                and not any(map(str.isascii, pair))
+                and _are_one_letter(pair, languages)
+            ):
                 letter, other = sorted(pair, key=lambda each: each.lower() not in _alphabet(languages))
                 count = characters[other]
             else:
                 continue
-            # The commonest letter comes first, and takes a stand-in that looks like several.
+            # A substitute that looks like several letters is paired with the most common, which comes first.
             if count and other not in paired:
                 paired.add(other)
                 yield letter, other, count
 
 
-def _is_one(pair: tuple[str, str], languages: Sequence[str]) -> bool:
-    """Whether the alphabet has just one of two look-alikes. For an unlisted language, whether most have."""
+def _are_one_letter(pair: tuple[str, str], languages: Sequence[str]) -> bool:
+    """Return whether the alphabet has only one of two look-alikes. If it is unknown, all alphabets vote."""
     own = _alphabet(languages)
     alphabets = [own] if own else _alphabets().values()
     held = Counter(sum(letter.lower() in alphabet for letter in pair) for alphabet in alphabets)
@@ -155,7 +159,7 @@ def _alphabet(languages: Sequence[str]) -> set[str]:
 
 
 def has_vowels_first(text: str) -> bool:
-    """Whether a vowel sign stands before its consonant, as it is drawn, where it cannot follow another."""
+    """Return whether a vowel sign is typed before its consonant, where it cannot belong to an earlier one."""
     return bool(_STRANDED.search(text))
 
 
@@ -172,7 +176,7 @@ class Respelling:
 
     @classmethod
     def of(cls, data: Data, role: Role) -> Self:
-        """Other text than the target keeps its letters: Persian's stand-ins are Arabic's own."""
+        """Return a role's rewriting. Replay gets only NFC, since a Persian misspelling is right in Arabic."""
         nfc = cls(data.normalize == "nfc")
         if role != "target":
             return nfc
@@ -185,7 +189,7 @@ class Respelling:
         if self.reorder_vowels and has_vowels_first(text):
             text = "\n".join(map(_vowels_last, text.split("\n")))
         if self.unify:
-            # NFC goes first too, so that a yeh that only bears a hamza is not taken for a letter.
+            # NFC is applied first too, so that a yeh that only carries a hamza is not replaced.
             text = self._spellings.sub(lambda found: self.unify[found[0]], self._normalized(text))
         return self._normalized(text)
 
@@ -207,7 +211,7 @@ def _spelling_pattern(old: str, new: str) -> str:
 
 
 def _vowels_last(line: str) -> str:
-    """Between two consonants a vowel could belong to either, so the line's other vowels tell its order."""
+    """Move vowel signs after their consonants. The other vowels of the line decide the ambiguous ones."""
     is_as_drawn = has_vowels_first(line) and not _BEFORE_NO_CLUSTER.search(line)
     return (_BEFORE_CLUSTER if is_as_drawn else _STRANDED).sub(r"\2\1", line)
 
@@ -219,14 +223,14 @@ def fold(text: str) -> str:
     """Reduce text to what it says: its letters, marks and digits, whatever their case and spelling."""
     undotted = unicodedata.normalize("NFD", text).replace("I\u0307", "I").replace("i\u0307", "i")
     folded = "".join(map(_fold_character, undotted))
-    # Vowels that some type before their consonant go to the end, where both orders agree.
+    # Vowels that some people type before their consonant go to the end, where both orders agree.
     return _LEFT_VOWELS.sub("", folded) + "".join(_LEFT_VOWELS.findall(folded))
 
 
 def search_key(text: str) -> str:
-    """Like `fold`, but quick, and made character by character so that a part of a text gives a part of it.
+    """Fold the text character by character, so that the key of a substring is a substring of the key.
 
-    So it leaves out what `fold` moves or joins: left vowel signs, and the dot of a Turkish `İ`.
+    It leaves out what `fold` moves or joins: left vowel signs, and the dot of a Turkish `İ`.
     """
     # The key is decomposed already. This only puts the marks of each letter in one order.
     return unicodedata.normalize("NFD", text.translate(_SEARCH_KEYS))
@@ -238,7 +242,7 @@ def letters(text: str) -> str:
 
 
 def is_distinctive(text: str) -> bool:
-    """Whether a text is too long to turn up within another by coincidence."""
+    """Return whether a text is too long to appear within another by coincidence."""
     return (
         len(letters(text)) >= _MIN_LETTERS or sum(1 for word in text.split() if letters(word)) >= _MIN_WORDS
     )
@@ -265,12 +269,12 @@ def _fold_character(character: str) -> str:
         return str(int(character))
     if not _SPELLS_A_WORD.match(character):
         return ""
-    spelt = unicodedata.normalize("NFKD", _parts_by_letter().get(character, character)).casefold()
-    return _skeleton("".join(_SPELLS_A_WORD.findall(spelt)))
+    decomposed = unicodedata.normalize("NFKD", _parts_by_letter().get(character, character)).casefold()
+    return _skeleton("".join(_SPELLS_A_WORD.findall(decomposed)))
 
 
 def _skeleton(text: str) -> str:
-    """Return the same for all text that looks the same, as UTS #39 does."""
+    """Return the same string for all text that looks the same, as UTS #39 does."""
     return "".join(map(_shape, unicodedata.normalize("NFKD", text)))
 
 
@@ -311,7 +315,7 @@ def _alphabets() -> dict[str | None, set[str]]:
 
 @cache
 def _parts_by_letter() -> dict[str, str]:
-    """Return how letters are spelt in parts that NFC does not join, as आ is by अ and a vowel sign."""
+    """Return how letters are written in parts that NFC does not join, such as आ as अ and a vowel sign."""
     vowels = {
         letter: parts
         for letter, alike in _look_alikes().items()
@@ -324,7 +328,7 @@ def _parts_by_letter() -> dict[str, str]:
 
 @cache
 def _letters_by_parts() -> dict[str, str]:
-    """Return the letters that can also be spelt as several characters, by that spelling."""
+    """Return the letters that can also be written as several characters, by that spelling."""
     letters = {parts: letter for letter, parts in _parts_by_letter().items()} | _SWAPPED_HALVES
     for letter in map(chr, range(_DECOMPOSING_PLANES)):
         parts = unicodedata.decomposition(letter).split()

@@ -1,9 +1,9 @@
-"""The training and held-out splits: how they are chosen, and how they lie on disk.
+"""The training and held-out splits: how they are chosen, and how they are stored.
 
 A document is held out if its seeded hash is among the lowest 5% of all possible hashes, whatever else the
 corpus holds. So adding text never moves a document that a model was trained on into the held-out split.
 A long document gives 5% of itself, so that a single book has a split too. Only at the extremes does the rest
-of the corpus matter: a tiny one is spared bad luck, and a huge one gives less.
+of the corpus matter: a tiny corpus is protected from an unlucky draw, and a huge one holds out less.
 """
 
 import itertools
@@ -26,7 +26,7 @@ from adapt.corpus.held_out import HeldOut, Record, Unseen
 from adapt.files import Json, read_json, write_json
 from adapt.recipe import Role
 
-# These are judgements, and changing one changes every user's split.
+# These values are chosen by judgement, not measured. Changing one changes every user's split.
 # The share trades steady scores against training text, of which a low-resource language has little.
 _HELD_OUT_SHARE = 0.05
 # Less than this is too little to score, so more documents give a passage.
@@ -77,12 +77,12 @@ class Corpus:
             yield from (record["text"] for record in _read(shard))
 
     def held_out(self, role: Role, limit: int | None = None) -> list[str]:
-        """Return the held-out documents, in an order that makes any prefix fair. `limit` is in bytes."""
+        """Return the held-out documents, shuffled so that any prefix is fair. `limit` is in bytes."""
         documents = [text for _, text in self.held_out_with_sources(role)]
         return documents if limit is None else sample_of(documents, limit)
 
     def held_out_with_sources(self, role: Role) -> list[tuple[int | None, str]]:
-        """Each document after its source's index, which the first corpora of format 1 lack."""
+        """Return (source index, document) pairs. The index is None in a stored corpus that lacks it."""
         path = self.folder / "held_out" / f"{role}.jsonl"
         return [(record.get("source"), record["text"]) for record in _read(path)] if path.exists() else []
 
@@ -94,7 +94,7 @@ class Corpus:
         return _PairLines(self.folder / "pairs" / "train.jsonl") if any(self.train_pairs()) else ()
 
     def held_out_pairs(self) -> list[Pair]:
-        """Return the held-out sentence pairs, in an order that makes any prefix fair."""
+        """Return the held-out sentence pairs, shuffled so that any prefix is a fair sample."""
         return list(self._pairs("held_out"))
 
     def dictionary(self) -> Iterator[Pair]:
@@ -115,7 +115,7 @@ class Corpus:
         return {record.pop("name"): Unseen(**record) for record in (_read(path) if path.exists() else ())}
 
     def tests(self) -> dict[str, Unseen]:
-        """Return the test data that the recipe gives, by the name that a message calls it."""
+        """Return the test data that the recipe gives, by the name to use in messages."""
         sets = {f"`data.eval.{name}`": Unseen(texts) for name, texts in self.eval_sets().items()}
         return sets | self.tasks()
 
@@ -223,7 +223,7 @@ def choose_splits(hashes: Hashes, sizes: NDArray[np.uint32]) -> NDArray[np.uint8
     if sizes[whole].sum() > sizes.sum() / 3:
         whole[:] = False
 
-    # Under the cap, the lowest hashes stay. Those of long documents are scaled to the same range as the
+    # If the split is too large, the lowest hashes stay. Long documents' hashes are scaled like the
     # others', so that both kinds keep the same share of their bytes.
     chosen = np.flatnonzero(whole | long)
     shares = np.where(long[chosen], _HELD_OUT_SHARE, 1)

@@ -1,4 +1,4 @@
-"""What a team learns about its text: the counts in `statistics.json`, a summary, and warnings.
+"""Describe the corpus: the counts in `statistics.json`, a summary, and warnings.
 
 Workers count a shard each, and their counts are added up by source and by role.
 """
@@ -19,11 +19,11 @@ from adapt.files import Json
 from adapt.recipe import Data, PairSource, Role
 from adapt.recipe.languages import count_scripts, script_name
 
-# Enough dropped text to see what a step takes, while the statistics stay readable.
+# Enough dropped text to see what a step removes, while the statistics stay readable.
 _EXAMPLES = 3
 _EXAMPLE_BYTES = 400
-# Judgements: any real corpus has a little of everything, and a warning that always shows is never read.
-_SHARE_WORTH_A_WARNING = 0.05
+# Any real corpus has a little of everything, and a warning that always shows is never read.
+_WARNING_SHARE = 0.05
 _RARE_LETTER_SHARE = 1e-4
 
 # Any other reason for dropping text is the name of a filter's key.
@@ -76,10 +76,10 @@ class TextCounts:
 
 @dataclass
 class Dropped:
-    """What one step of cleaning took. The fields are the keys in `statistics.json`."""
+    """What one step of cleaning removed. The fields are the keys in `statistics.json`."""
 
     documents: int = 0
-    """Dropped whole."""
+    """The number of documents that were dropped entirely."""
     trimmed_documents: int = 0
     bytes: int = 0
     examples: list[str] = field(default_factory=list)
@@ -98,7 +98,7 @@ class Dropped:
 
 @dataclass
 class Stats:
-    """What became of the text of a shard, a source or a role."""
+    """The counts of read, kept and dropped text for a shard, a source or a role."""
 
     read: TextCounts = field(default_factory=TextCounts)
     train: TextCounts = field(default_factory=TextCounts)
@@ -131,7 +131,7 @@ class Stats:
         else:
             dropped.documents += 1
         dropped.bytes += len(document) - len(rest)
-        if len(dropped.examples) < _EXAMPLES:  # This spares decoding millions that would not be kept.
+        if len(dropped.examples) < _EXAMPLES:  # This avoids decoding examples that are not kept.
             dropped.add_example((example or document)[:_EXAMPLE_BYTES].decode(errors="ignore"))
 
     def add(self, other: Self) -> None:
@@ -166,13 +166,13 @@ class Stats:
 
 @dataclass
 class RoleStats:
-    """What became of the target's or the replay's sources. The two lists run in step."""
+    """The counts for the target or replay sources. `readers` and `sources` have one entry per source."""
 
     role: Role
     readers: list[SourceReader]
     sources: list[Stats]
     languages: Sequence[str] = ()
-    """None for replay, which may be in any."""
+    """Empty for replay, which may be in any language."""
 
     @property
     def total(self) -> Stats:
@@ -243,7 +243,7 @@ def _source_warnings(
 ) -> Iterator[str]:
     read = stats.read
     for kind, share in stats.suspect_shares().items():
-        if share <= _SHARE_WORTH_A_WARNING or (kind == "vowels_first" and data.reorder_vowels):
+        if share <= _WARNING_SHARE or (kind == "vowels_first" and data.reorder_vowels):
             continue
         if kind in ENCODING_WARNINGS:
             yield f"{share:.0%} of the text {ENCODING_WARNINGS[kind]}"
@@ -257,33 +257,35 @@ def _source_warnings(
         return  # Pairs often repeat the other text, and `bilingual` counts those that are lost.
     empty = reader.empty_rows
     if empty > read.documents:
-        yield f"{empty:,} rows are empty and only {read.documents:,} contain text. Check the source's `column`"
+        yield f"{empty:,} rows are empty and only {read.documents:,} contain text. Check its `column` key"
     if sum(dropped.bytes for dropped in stats.dropped.values()) > read.size / 2:
         yield f"cleaning removed most of its {format_size(read.size)}. {_describe_dropped(stats)}"
 
 
 def _spelling_warnings(stats: Stats, data: Data, languages: Sequence[str]) -> Iterator[str]:
-    """Name the worst of the spellings that NFC joins, and of those that take `data.unify`."""
+    """Describe the most frequent mixed spellings that NFC would fix, and those that need `data.unify`."""
     canonical, others = [], []
     for entry in stats.mixed_spellings(languages):
         both = entry["as_one"] + entry["as_two"]
         is_common = both > _RARE_LETTER_SHARE * stats.read.characters.total()
-        if is_common and min(entry["as_one"], entry["as_two"]) > _SHARE_WORTH_A_WARNING * both:
+        if is_common and min(entry["as_one"], entry["as_two"]) > _WARNING_SHARE * both:
             spellings = entry["letter"], entry["parts"]
             if len({unicodedata.normalize("NFC", spelling) for spelling in spellings}) == 1:
                 canonical.append(entry)
             elif not data.unify.keys() & spellings:
                 others.append(entry)
     if canonical and data.normalize == "none":
-        yield f"{_describe_spellings(canonical[0])}. Set `data.normalize: nfc` to give each letter one spelling"
+        described = _describe_spellings(canonical[0])
+        yield f"{described}. Set `data.normalize: nfc` to give each letter one spelling"
     if others and languages:
         unify = {entry["parts"]: entry["letter"] for entry in others}
-        # Capitals may be too rare to be listed, and must follow.
+        # Capitals may be too rare to be listed, but need the same replacement.
         unify |= {old.upper(): new.upper() for old, new in unify.items() if old.islower() and new.islower()}
         unify |= data.unify
-        # Of three spellings, one may have been paired with another that is replaced in its turn.
+        # With three spellings, one may map to a spelling that is itself replaced.
         unify = {old: unify.get(new, new) for old, new in unify.items()}
-        # Escapes, since look-alikes cannot be told apart, and right-to-left text would swap sides.
+        # The text is escaped, since look-alikes cannot be told apart, and right-to-left text would swap
+        # sides.
         entries = ", ".join(f'"{_escaped(old)}": "{_escaped(new)}"' for old, new in unify.items())
         yield (
             f"{', and '.join(map(_describe_spellings, others[:_EXAMPLES]))}. If these are one letter in your "

@@ -43,7 +43,7 @@ def identify_conversations(recipe: Recipe, hub: PinnedHub, folder: RunFolder) ->
 
 
 def prepare_corpus(run: Run, tasks: Mapping[str, Unseen]) -> None:
-    """`tasks` is test data that the corpus must keep out of training, beside its own `data.eval`."""
+    """Write the corpus if it is outdated. `tasks` is test data to keep out of training, like `data.eval`."""
     summary = ensure_step(run.folder.corpus, run.fingerprints["corpus"], partial(_write_corpus, run, tasks))
     if run.begun and summary["digest"] != run.begun.record.corpus_digest:
         raise AdaptError(

@@ -1,4 +1,4 @@
-"""Searching for many strings at once, in a time that does not depend on how alike they are."""
+"""Searching for many strings at once, in time that does not depend on how alike they are."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -41,7 +41,7 @@ class Needles:
         return AhoCorasick([group[0][:_START] for group, _ in self._groups], store_patterns=False)
 
     def within(self, text: str) -> Iterator[tuple[int, str]]:
-        """Yield each occurrence of a needle, after its place."""
+        """Yield the position and the needle for each occurrence."""
         for number, place, _ in self._automaton.find_matches_as_indexes(text, overlapping=True):
             group, longest = self._groups[number]
             rest = text[place : place + longest]
@@ -77,7 +77,7 @@ class Haystack:
         counts = (last - first).tolist()
         ranges = pairwise(accumulate(map(len, offsets), initial=0))
         for number, own, (start, end) in zip(numbers, offsets, ranges, strict=True):
-            # Only the places of its rarest window are tried, since thousands of lines may open alike.
+            # Only the places of its rarest window are tried, since thousands of lines may start the same way.
             rarest = min(range(start, end), key=counts.__getitem__)
             if counts[rarest]:
                 entries = self._index[first[rarest] : last[rarest]]

@@ -4,7 +4,7 @@ loky starts fresh interpreters and does not import the caller's script. So it is
 torch.distributed have started, unlike a fork, and needs no main guard, unlike multiprocessing's spawn.
 
 This module adds what the pool lacks. Its own `map`, like joblib's, lets results pile up in memory without
-bound. It also sends the function anew with every item, and its workers outlive a parent that is killed.
+bound. It also sends the function again with every item, and its workers outlive a parent that is killed.
 """
 
 import os
@@ -28,10 +28,10 @@ import loky
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# A judgement: one reading process cannot feed more, and each costs memory.
+# One reading process cannot keep more workers busy, and each costs memory.
 _MAX_WORKERS = 16
 # Starting an interpreter takes longer than a few shards do.
-_ITEMS_WORTH_A_POOL = 5
+_MIN_ITEMS_FOR_POOL = 5
 # For each worker: enough that one slow item leaves none idle, while few results wait in memory.
 _ITEMS_AHEAD = 4
 
@@ -43,10 +43,10 @@ class Workers:
     scratch: Path
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Like `map`, taking only a few items ahead. A small job starts no process."""
+        """Yield the results in order, reading only a few items ahead. A small job starts no process."""
         items = iter(items)
-        head = list(islice(items, _ITEMS_WORTH_A_POOL))
-        if len(head) < _ITEMS_WORTH_A_POOL or self.count == 1:
+        head = list(islice(items, _MIN_ITEMS_FOR_POOL))
+        if len(head) < _MIN_ITEMS_FOR_POOL or self.count == 1:
             yield from map(function, chain(head, items))
             return
         # The function may carry large tables, so each worker loads it once.

@@ -42,7 +42,7 @@ def suspect_bytes(documents: Sequence[bytes], scripts: Collection[str], count: i
     """Estimate the bytes in each wrong encoding, and in another script, from `count` excerpts."""
     excerpts = _excerpts(documents, count)
     hits: Counter[str] = Counter()
-    # Short documents are drawn many times, and judged once.
+    # Short documents are drawn many times, but checked once.
     for excerpt, times in Counter(excerpts).items():
         if encoding := _wrong_encoding(excerpt):
             hits[encoding] += times
@@ -71,29 +71,29 @@ def _excerpts(documents: Sequence[bytes], count: int) -> list[str]:
 
 def _wrong_encoding(text: str) -> str | None:
     """Name the key of `ENCODING_WARNINGS` that fits the text, if one does."""
-    # The threshold is high because a false alarm tells a team to convert text that is sound.
+    # The threshold is high because a false alarm tells a team to convert text that is correct.
     if _MYANMAR.search(text) and _zawgyi_detector().get_zawgyi_probability(text) > 0.95:
         return "zawgyi"
     if has_vowels_first(text):
         return "vowels_first"
-    # The other two are full of upper Latin-1. Most text has none, and is spared ftfy's slower check.
+    # The other two are full of upper Latin-1. Most text has none, and skips ftfy's slower check.
     if not _UPPER_LATIN_1.search(text):
         return None
-    # This comes first, since ftfy takes some of these fonts' glyphs for mojibake.
+    # This comes first, since ftfy mistakes some of these fonts' glyphs for mojibake.
     if _is_legacy_kannada(text):
         return "legacy_kannada_font"
     from ftfy import fix_encoding
 
-    # Each mended letter was two to four characters. One stray quotation mark does not make text mojibake.
+    # Each repaired letter was two to four characters. One stray quotation mark does not make text mojibake.
     return "mojibake" if len(text) - len(fix_encoding(text)) >= 3 else None
 
 
 def _is_legacy_kannada(text: str) -> bool:
-    """Nudi and Baraha put their glyphs on Latin-1, so that ಕನ್ನಡ reads as PÀ£ÀßqÀ."""
-    # Their commonest vowel signs are the bytes C0 and C1, which UTF-8 never uses. So mojibake has neither.
+    """Detect Nudi and Baraha, which put their glyphs on Latin-1, so that ಕನ್ನಡ reads as PÀ£ÀßqÀ."""
+    # Their most common vowel signs are the bytes C0 and C1, which UTF-8 never uses. So mojibake has neither.
     if "À" not in text and "Á" not in text:
         return False
-    # The shares are judgements, set well above those of an accented language.
+    # The shares are set well above those of an accented language.
     has_vowel_signs = len(_NUDI_VOWEL_SIGNS.findall(text)) >= max(0.1 * len(text), 3)
     return has_vowel_signs and len(_UPPER_LATIN_1.findall(text)) > 0.35 * len(text)
 

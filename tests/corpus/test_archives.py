@@ -188,7 +188,7 @@ def test_what_is_counted_has_a_limit(tmp_path, monkeypatch, module, limit, name,
 
 
 def test_a_parquet_file_is_judged_by_what_it_unpacks_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(common, "_FREE_UNPACKED_BYTES", 0)
+    monkeypatch.setattr(common, "_ALWAYS_ALLOWED_BYTES", 0)
     monkeypatch.setattr(common, "MAX_UNPACKED_RATIO", 5)
     write_parquet(path := tmp_path / "a.parquet", text=["a" * 10**6])
     with pytest.raises(AdaptError, match="unpacks to over 5 times"):

@@ -136,7 +136,7 @@ def test_a_side_that_begins_late_is_still_found(header, tmp_path):
 
 
 def test_the_pivot_is_another_language_than_the_target(tmp_path):
-    with pytest.raises(AdaptError, match="`data.pivot` and `language` are both"):
+    with pytest.raises(AdaptError, match=r"`data\.pivot` and `language` are both"):
         read_pairs(tsv(tmp_path / "pairs.tsv", PAIRS), "eng", pivot="en")
 
 

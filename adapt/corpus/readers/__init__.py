@@ -10,7 +10,7 @@ from functools import partial
 
 from adapt.corpus.readers import corpora, documents, sheets, translations, wikis
 from adapt.corpus.readers.binary import read_arrow, read_parquet, read_sqlite
-from adapt.corpus.readers.common import Columns, File, Notice, Rows, Unsuited, library_errors
+from adapt.corpus.readers.common import Columns, File, Notice, NoUsableText, Rows, library_errors
 from adapt.corpus.readers.delimited import read_delimited
 from adapt.corpus.readers.json_files import read_json
 from adapt.corpus.readers.plain_text import read_leipzig, read_text
@@ -25,7 +25,7 @@ class Reader:
     suffixes: list[str]
     """In lower case, and without a suffix of compression."""
     keys: list[str]
-    """The source's keys that it obeys. One that only other readers obey is refused, and never ignored."""
+    """The source keys that this reader uses. A key that only other readers use is an error."""
 
 
 def text_only(rows_of: Callable[[File, Source], Rows]) -> Read:
@@ -33,7 +33,7 @@ def text_only(rows_of: Callable[[File, Source], Rows]) -> Read:
 
     def read(file: File, source: Source, columns: Columns) -> Rows:
         if columns is not None:
-            raise Unsuited(
+            raise NoUsableText(
                 f"{file.path} is read as {file.format}, which has no columns. Use a table, such as a CSV "
                 "file."
             )
@@ -43,7 +43,7 @@ def text_only(rows_of: Callable[[File, Source], Rows]) -> Read:
 
 
 def prose(paragraphs_of: Callable[[File, Source], Iterator[str | Notice]]) -> Read:
-    """Make a reader from a file's paragraphs, which obeys the source's `document` as plain text does."""
+    """Make a reader from a file's paragraphs, which applies the source's `document` as plain text does."""
 
     def rows(file: File, source: Source) -> Rows:
         whole = []

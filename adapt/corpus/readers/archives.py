@@ -14,9 +14,9 @@ from adapt.corpus.readers.common import (
     Archive,
     decompressed,
     library_errors,
-    most_unpacked,
-    overpacked,
+    max_unpacked_bytes,
     plain_suffix,
+    too_compressed,
     unpacked,
 )
 from adapt.corpus.readers.signatures import is_named_for_its_language
@@ -30,12 +30,12 @@ _IN_USE: WeakValueDictionary[tuple[Path, int, int], Archive] = WeakValueDictiona
 
 
 def is_archive(path: Path) -> bool:
-    is_named_so = plain_suffix(path) in (".zip", ".tar", ".tgz")
-    return is_named_so and path.is_file() and not is_named_for_its_language(path)
+    has_archive_suffix = plain_suffix(path) in (".zip", ".tar", ".tgz")
+    return has_archive_suffix and path.is_file() and not is_named_for_its_language(path)
 
 
 def unpack(path: Path) -> Archive:
-    """Only regular files come out, and none outside the folder, whatever their names."""
+    """Unpack the regular files into a temporary folder. No member's name can lead outside it."""
     status = path.stat()
     version = path, status.st_size, status.st_mtime_ns
     if archive := _IN_USE.get(version):
@@ -70,7 +70,7 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _name_of(entry: ZipInfo) -> str:
-    """macOS writes names in UTF-8 without the flag that says so."""
+    """Decode a member's name. macOS writes names in UTF-8 without setting the flag for it."""
     with suppress(UnicodeError):
         return entry.filename.encode("cp437").decode()
     return entry.filename
@@ -81,19 +81,19 @@ def _check_limits(archive: Path, count: int, size: int) -> None:
         raise AdaptError(
             f"{archive} contains over {MAX_MEMBERS:,} files. Unpack it, and set `path` to the folder."
         )
-    if size > most_unpacked(archive):
-        raise overpacked(archive)
+    if size > max_unpacked_bytes(archive):
+        raise too_compressed(archive)
 
 
 @contextmanager
-def package(path: Path, *, most_markup: int = MAX_DOCUMENT_BYTES) -> Iterator[Path]:
-    """Give a document that is a zip file, unless a library would need gigabytes to load it."""
+def package(path: Path, *, max_markup: int = MAX_DOCUMENT_BYTES) -> Iterator[Path]:
+    """Yield the path of a zip-based document, after checking that it is small enough to load."""
     with unpacked(path) as plain:
         with ZipFile(plain) as zipped:
             entries = zipped.infolist()
         markup = sum(entry.file_size for entry in entries if entry.filename.lower().endswith(_MARKUP))
         size = sum(entry.file_size for entry in entries)
-        for kind, found, limit in ("markup", markup, most_markup), ("content", size, MAX_PACKAGE_BYTES):
+        for kind, found, limit in ("markup", markup, max_markup), ("content", size, MAX_PACKAGE_BYTES):
             if found > limit:
                 raise AdaptError(
                     f"{path} unpacks to {found // 10**6:,} MB of {kind}, over the limit of "

@@ -17,8 +17,8 @@ from adapt.corpus.readers.common import (
     File,
     Rows,
     choose,
-    most_unpacked,
-    overpacked,
+    max_unpacked_bytes,
+    too_compressed,
     too_long,
     undecodable,
     unpacked,
@@ -38,8 +38,8 @@ def read_parquet(file: File, source: Source, columns: Columns) -> Rows:
         # Buffered, so that a large row group is not read into memory whole.
         parquet = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > most_unpacked(file.path):
-            raise overpacked(file.path)
+        if sum(group.total_byte_size for group in groups) > max_unpacked_bytes(file.path):
+            raise too_compressed(file.path)
         column = _text_column(parquet.schema_arrow, source, columns, file.path)
         batches = parquet.iter_batches(_ARROW_BATCH_ROWS, columns=column and [column], use_threads=False)
         yield from _arrow_rows(batches, column)
@@ -156,7 +156,7 @@ def read_sqlite(file: File, source: Source, columns: Columns) -> Rows:
     number = 0
     try:
         with unpacked(file.path) as path, closing(_connect(path)) as database:
-            # SQLite would fill a page that is cut short with empty rows.
+            # SQLite would fill a truncated page with empty rows.
             if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
                 raise sqlite3.DatabaseError("the file ends in the middle of a page")
             cursor = database.execute(_query(database, file, source, columns))
@@ -190,7 +190,7 @@ def write_ahead_log(path: Path) -> Path | None:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    # Even to read, SQLite may want a file beside the database, unless promised that nothing changes.
+    # Even to read, SQLite may create a file beside the database, unless it is opened as immutable.
     frozen = not os.access(path.parent, os.W_OK) and not write_ahead_log(path)
     return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={frozen:d}", uri=True)
 

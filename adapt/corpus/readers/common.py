@@ -22,7 +22,7 @@ MAX_DOCUMENT_BYTES = 64_000_000
 # Text shrinks to a third or a tenth, and dumps full of repeated markup to a fiftieth.
 MAX_UNPACKED_RATIO = 200
 # Any file may unpack to this much, which leaves room to find that a document is too long.
-_FREE_UNPACKED_BYTES = 100_000_000
+_ALWAYS_ALLOWED_BYTES = 100_000_000
 # A wiki's page has at most 2 MB. As a tree, XML takes up to thirty times its size.
 MAX_XML_RECORD_BYTES = 16_000_000
 COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
@@ -33,11 +33,11 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# A file that was saved again as UTF-8 keeps its declaration, which these bytes disprove.
+# A file that was saved again as UTF-8 keeps its declaration, which is then wrong.
 _FALSE_UTF_16 = re.compile(rb"\A(.{0,3}<\?xml[^>]*)UTF-16", re.IGNORECASE)
 
 Columns = Sequence[str] | None
-"""None asks a reader for the text column alone. Names ask for whole records, as dicts with every column:
+"""With None, a reader yields only the text column. With names, it yields dicts that have every column:
 the names only help to find the header."""
 
 Rows = Iterator[tuple[str, int, object]]
@@ -47,12 +47,12 @@ These are plain tuples because a corpus of short lines makes millions of them.
 """
 
 
-class Unsuited(AdaptError):
-    """The file is sound, but has nothing to give. Among others it is left out, with a warning."""
+class NoUsableText(AdaptError):
+    """The file is valid, but has no usable text. If the source has other files, it is skipped."""
 
 
-class NoRoom(AdaptError):
-    """The fault is the disk's, so the file is never left out for it."""
+class DiskFull(AdaptError):
+    """The disk is full. The file itself is not at fault, so it is never skipped."""
 
 
 class Archive:
@@ -71,20 +71,20 @@ class File:
     name: str
     """The path from the source's folder, for statistics that may be published."""
     languages: Sequence[str] = ()
-    """Those that are wanted from a file that holds several."""
+    """The languages to read from a file that contains several."""
     archive: Archive | None = None
     is_incidental: bool = False
-    """Folders of text also hold notes, scans and backups. If such a file cannot be opened, it is left out."""
+    """Whether the file may be a note, scan or backup in a folder. It is skipped if it cannot be opened."""
 
     @property
     def location(self) -> Path:
-        """Where the user would look for it."""
+        """The path to show to the user, which leads into the archive if there is one."""
         return self.archive.path / self.path.relative_to(self.archive.folder) if self.archive else self.path
 
 
 @dataclass(frozen=True)
 class BadRow:
-    """Stands in for the value of a row that cannot be read."""
+    """A placeholder for the value of a row that cannot be read."""
 
     reason: str
 
@@ -99,11 +99,11 @@ class Notice:
 def read_lines(path: Path, encoding: str, *, pieces_of: int | None = None) -> Iterator[str]:
     """Yield a file's lines with their ends, which are LF whatever the file has. U+2028 ends no line.
 
-    An overlong line is refused unread, unless the caller takes it in pieces of so many characters.
+    A line that is too long is an error, unless the caller reads it in pieces of `pieces_of` characters.
     """
     number = 1
     with decompressed(path) as stream:
-        room = most_unpacked(path)
+        room = max_unpacked_bytes(path)
         if encoding == "utf-8":
             encoding = _default_encoding(path, stream.peek(4096)[:4096])
         text = io.TextIOWrapper(stream, encoding)
@@ -115,7 +115,7 @@ def read_lines(path: Path, encoding: str, *, pieces_of: int | None = None) -> It
                     raise too_long(f"{path}, line {number}")
                 room -= len(line)
                 if room < 0:
-                    raise overpacked(path)
+                    raise too_compressed(path)
                 # Files that were joined keep their BOMs, at the start of any line.
                 yield line.removeprefix("\ufeff") if starts_line else line
                 starts_line = line[-1] == "\n"
@@ -130,11 +130,11 @@ def read_lines(path: Path, encoding: str, *, pieces_of: int | None = None) -> It
 
 def read_whole(path: Path, encoding: str) -> str:
     """Return a file's text, for a library that cannot stream it."""
-    return gathered(read_lines(path, encoding, pieces_of=1_000_000), str(path))
+    return join_parts(read_lines(path, encoding, pieces_of=1_000_000), str(path))
 
 
-def gathered(parts: Iterable[str], place: str) -> str:
-    """Join the parts of one document, unless they are too much."""
+def join_parts(parts: Iterable[str], place: str) -> str:
+    """Join the parts of one document, and refuse it if it is too long."""
     text = io.StringIO(newline="")
     for part in parts:
         text.write(part)
@@ -171,11 +171,11 @@ def xml_elements(path: Path, *names: str) -> Iterator[Any]:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     with decompressed(path) as stream:
-        room = most_unpacked(path)
+        room = max_unpacked_bytes(path)
         while block := stream.read(1 << 16):
             room -= len(block)
             if room < 0:
-                raise overpacked(path)
+                raise too_compressed(path)
             yield block
 
 
@@ -186,7 +186,7 @@ def plain_suffix(path: Path) -> str:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
-    """Give the file without its compression, for formats that are not read from start to end."""
+    """Yield the path of a decompressed copy, for formats that are not read from start to end."""
     if path.suffix.lower() not in COMPRESSED:
         yield path
         return
@@ -212,14 +212,14 @@ def decompressed(path: Path) -> Iterator[io.BufferedReader]:
 
 @contextmanager
 def library_errors(path: Path, kind: str) -> Iterator[None]:
-    """A parser that meets a damaged file may raise anything, from `KeyError` to `RecursionError`."""
+    """Turn any error of a parser into an `AdaptError`. A damaged file can cause any kind of exception."""
     try:
         yield
     except (AdaptError, ImportError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise NoRoom(
+            raise DiskFull(
                 f"There is not enough space to unpack {path} in {tempfile.gettempdir()}. Set TMPDIR to a "
                 "folder on a larger disk."
             ) from error
@@ -234,10 +234,10 @@ def marked_encoding(head: bytes) -> str | None:
 
 
 def _default_encoding(path: Path, head: bytes) -> str:
-    """Return UTF-8, unless a byte-order mark says otherwise. What is no text is refused."""
+    """Return UTF-8, unless a byte-order mark names another encoding. A binary file is refused."""
     if encoding := marked_encoding(head):
         return encoding
-    # UTF-16 without a BOM can be valid UTF-8, and so can a file that is no text at all.
+    # UTF-16 without a BOM can be valid UTF-8, and so can a file that is not text at all.
     if head.count(0) > 1 + len(head) // 100:
         raise AdaptError(
             f"{path}, line 1: this is not UTF-8 text, because it contains many zero bytes. Set the source's "
@@ -249,7 +249,7 @@ def _default_encoding(path: Path, head: bytes) -> str:
 
 
 def is_named(name: str, wanted: str | None) -> bool:
-    """Whether `name` is `wanted`, or else `text`, whatever its letter case and padding."""
+    """Return whether `name` equals `wanted` (by default `text`), ignoring case and surrounding spaces."""
     return name.strip().casefold() == (wanted or "text").strip().casefold()
 
 
@@ -290,25 +290,25 @@ def too_long(place: str) -> AdaptError:
     )
 
 
-def most_unpacked(path: Path) -> int:
-    return max(MAX_UNPACKED_RATIO * path.stat().st_size, _FREE_UNPACKED_BYTES)
+def max_unpacked_bytes(path: Path) -> int:
+    return max(MAX_UNPACKED_RATIO * path.stat().st_size, _ALWAYS_ALLOWED_BYTES)
 
 
-def refuse_overpacked(path: Path) -> None:
-    """Unpack the file's start at full speed, since short lines would take minutes to reach the limit."""
+def check_compression_ratio(path: Path) -> None:
+    """Check the compression ratio of the file's start, since reading short lines would take minutes."""
     size = 0
     if path.suffix.lower() in COMPRESSED:
         # The start ends abruptly, and any real damage is for the reader to locate.
         with suppress(Exception), path.open("rb") as file:
-            start = io.BytesIO(file.read(_FREE_UNPACKED_BYTES // MAX_UNPACKED_RATIO))
+            start = io.BytesIO(file.read(_ALWAYS_ALLOWED_BYTES // MAX_UNPACKED_RATIO))
             with xopen(start, "rb", threads=0) as stream:
-                while size <= _FREE_UNPACKED_BYTES and (block := stream.read(1 << 20)):
+                while size <= _ALWAYS_ALLOWED_BYTES and (block := stream.read(1 << 20)):
                     size += len(block)
-    if size > _FREE_UNPACKED_BYTES:
-        raise overpacked(path)
+    if size > _ALWAYS_ALLOWED_BYTES:
+        raise too_compressed(path)
 
 
-def overpacked(path: Path) -> AdaptError:
+def too_compressed(path: Path) -> AdaptError:
     return AdaptError(
         f"{path} unpacks to over {MAX_UNPACKED_RATIO} times its size, which is too much for normal text. If "
         "this is the right file, save it without compression."

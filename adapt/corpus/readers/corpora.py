@@ -1,4 +1,4 @@
-"""Text in a wrapping: subtitles, treebanks and Common Crawl's WET files."""
+"""Readers for subtitles, treebanks and Common Crawl's WET files."""
 
 import html
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def subtitle_cues(file: File, source: Source) -> Iterator[str]:
 
 
 def vtt_cues(file: File, source: Source) -> Iterator[str | Notice]:
-    """pysubs2 would take WebVTT's notes and the names of its cues for speech."""
+    """Yield the cues with webvtt-py, since pysubs2 reads WebVTT's notes and cue names as speech."""
     import webvtt
 
     text = read_whole(file.path, source.encoding).strip()
@@ -46,7 +46,7 @@ def vtt_cues(file: File, source: Source) -> Iterator[str | Notice]:
 
 
 def _unwrapped(cue: str) -> str:
-    """A cue's lines are broken to fit the screen."""
+    """Join a cue's lines, which were broken only to fit the screen."""
     return " ".join(filter(None, map(str.strip, cue.split("\n"))))
 
 
@@ -59,7 +59,7 @@ def conllu_sentences(file: File, source: Source) -> Iterator[str]:
 
 
 def _written_words(tokens: Any) -> Iterator[str]:
-    """A token such as `1-2 del` is written in place of its parts, and one such as `1.1` not at all."""
+    """Yield the words as written: a token such as `1-2 del` replaces its parts, and `1.1` is skipped."""
     covered = 0
     for token in tokens:
         first, kind, last = token["id"] if isinstance(token["id"], tuple) else (token["id"], "-", token["id"])

@@ -1,6 +1,6 @@
 """CSV and TSV, as spreadsheets and scripts really write them. Every cell stays the text that it is.
 
-The `csv` module parses. This module settles what it must be told: the delimiter, the line of the header, and
+The `csv` module parses them. This module finds its settings: the delimiter, the line of the header, and
 whether quotes enclose cells. Where a wrong guess would lose text unnoticed, it warns or asks for a key.
 """
 
@@ -29,7 +29,7 @@ from adapt.corpus.readers.common import (
 from adapt.errors import AdaptError
 from adapt.recipe import Source
 
-# The header is sought in so many lines: room for a title above it, and for records to check it against.
+# The header must be in the first lines. This leaves room for a title above it, and for records below it.
 _HEAD_LINES = 50
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"  # A noncharacter, which no text holds.
@@ -37,7 +37,7 @@ _ID = re.compile(r"[\d\W]+|(?=.*[\d/])[!-~]+")
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 
 Lines = Callable[[], Iterator[str]]
-"""Starts a pass over a table's lines."""
+"""A function that starts a new pass over a table's lines."""
 
 
 class _Likeness(IntEnum):
@@ -90,7 +90,7 @@ def read_table(lines_of: Lines, file: File, source: Source, columns: Columns) ->
         )
 
     text_position = min(positions.values())
-    least_cells = max(len(header.names), max(positions.values()) + 1)
+    min_cells = max(len(header.names), max(positions.values()) + 1)
     width = header.width
     # This takes a pass over the file, so it waits until a row needs it.
     padded_width = cache(lambda: _padded_width(lines_of, file, source, header))
@@ -101,7 +101,7 @@ def read_table(lines_of: Lines, file: File, source: Source, columns: Columns) ->
         is_too_wide = len(row) > len(header.cells) and (
             _overflows(row, len(header.cells)) or len(row) != padded_width()
         )
-        if is_too_wide or len(row) < least_cells:
+        if is_too_wide or len(row) < min_cells:
             yield (
                 "line",
                 line,
@@ -139,21 +139,21 @@ def _text_column(file: File, source: Source, header: _Header, head: list[str]) -
 
 
 def _holds_text(cells: Sequence[str]) -> bool:
-    """Not if the cells are mostly ids, dates or addresses, or the same, as a language's code is."""
+    """Return False if the cells are mostly ids, dates, addresses or repeats, such as a language code."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     texts = {cell.casefold() for cell in filled if not _ID.fullmatch(cell)}
     return len(texts) > max(len(filled) / 2, 1)
 
 
 def _overflows(row: list[str], width: int) -> bool:
-    """Whether the row has text beyond its first `width` cells."""
+    """Return whether the row has text beyond its first `width` cells."""
     return bool("".join(row[width:]).strip())
 
 
 def _padded_width(lines_of: Lines, file: File, source: Source, header: _Header) -> int | None:
-    """Find the rows' width, if all of them end in spare empty cells.
+    """Find the rows' width, if all of them end in extra empty cells.
 
-    If only some do, an unquoted delimiter in their text made the spare cell, and they are bad rows.
+    If only some do, an unquoted delimiter in their text made the extra cell, and they are bad rows.
     """
     widths: Counter[int] = Counter()
     for _, row in _read_body(lines_of, file, source, header):
@@ -198,7 +198,7 @@ def _parser(lines: Iterable[str], delimiter: str, quoting: bool, strict: bool = 
 
 
 def _quoting_error(error: csv.Error, file: File, start: int, end: int) -> BadRow:
-    """One broken line is a bad row. A quote that runs on has taken good rows with it."""
+    """Return a bad row for one broken line. An unclosed quote is an error, since it swallows good rows."""
     if "field limit" in str(error):
         raise too_long(f"{file.path}, line {start}") from error
     if start == end:
@@ -210,7 +210,7 @@ def _quoting_error(error: csv.Error, file: File, start: int, end: int) -> BadRow
 
 
 def _swallows_rows(row: list[str], delimiter: str) -> bool:
-    """Whether two stray quotes may have made one cell of several rows."""
+    """Return whether two stray quotes may have made one cell of several rows."""
     lines = [line.split(delimiter) for line in delimiter.join(row).split("\n")]
     if len(lines) == 1 or len(row) == 1 or any(len(cells) != len(row) for cells in lines):
         return False
@@ -245,7 +245,7 @@ def _find_header(file: File, head: list[str], names: Sequence[str], has_header: 
     if named:
         return max(named, key=lambda row: (len(row.names), len(row.cells), -row.line))
 
-    # No row has such a name. The top of the longest table serves, if only to list its columns in an error.
+    # No row has such a name. The top of the longest table is used, at least to list its columns in an error.
     top = table[0]
     if has_header is None and not names and len(top.names) > 1 and _starts_with_a_record(table):
         return _numbered(file, candidates)
@@ -258,7 +258,7 @@ def _find_header(file: File, head: list[str], names: Sequence[str], has_header: 
 
 
 def _starts_with_a_record(table: list[_Header]) -> bool:
-    """Whether the top row has prose, or a number beside its words. pandas' header has only numbers."""
+    """Return whether the top row has prose, or a number beside its words. pandas' header has only numbers."""
     numbers = sum(name.strip().isdecimal() for name in table[0].names)
     return _likeness(table[0]) == _Likeness.PROSE or 0 < numbers < len(table[0].names)
 
@@ -269,7 +269,7 @@ def _are_numbered(rows: list[_Header]) -> bool:
 
 
 def _numbered(file: File, candidates: dict[str, list[_Header]]) -> _Header:
-    """Stand in for a header, with the delimiter that splits most lines alike."""
+    """Make a header of column numbers, with the delimiter that splits the most lines equally."""
     best, width, count = next(iter(candidates)), 1, 0
     for delimiter, rows in candidates.items():
         [(cells, lines)] = Counter(len(row.cells) for row in rows).most_common(1)
@@ -281,12 +281,12 @@ def _numbered(file: File, candidates: dict[str, list[_Header]]) -> _Header:
 
 
 def _fits_records(row: _Header, head: list[str]) -> bool:
-    """Whether at least half of the records below the row are as wide as it is."""
+    """Return whether at least half of the records below the row are as wide as it is."""
     width = row.width
     below = _parser(head[row.line :], row.delimiter, quoting=True, strict=False)
     records = [record for record in below if _overflows(record, 0)]
     fits = [len(record) >= width and not _overflows(record, width) for record in records]
-    if records and len(head) == _HEAD_LINES:  # The last record may be cut short.
+    if records and len(head) == _HEAD_LINES:  # The last record may be incomplete.
         fits[-1] = not _overflows(records[-1], width)
     return any(fits) and 2 * sum(fits) >= len(fits)
 
@@ -321,7 +321,7 @@ def _is_header(row: _Header, rows: list[_Header], names: Sequence[str]) -> bool:
 
 
 def _table_in(rows: list[_Header]) -> list[_Header]:
-    """Return the rows of the commonest width, if they are most of the rows and start with names."""
+    """Return the rows of the most common width, if they are most of the rows and start with names."""
     width, count = Counter(len(row.cells) for row in rows).most_common(1)[0]
     if len(rows[0].names) > 1 and len(rows[0].cells) >= width:
         return [row for row in rows if len(row.cells) == len(rows[0].cells)]
@@ -339,8 +339,8 @@ def _likeness(row: _Header) -> _Likeness:
 
 
 def _tsv_is_quoted(lines_of: Lines, file: File, header: _Header) -> bool:
-    """Spreadsheets quote TSV cells and most scripts do not: find a line that only one of them writes."""
-    doubt = None  # The first line that either could have written.
+    """Return whether cells are quoted, as spreadsheets do and most scripts do not, from a deciding line."""
+    ambiguous_line = None  # The first line that either could have written.
     lines = islice(enumerate(lines_of(), 1), header.line, None)
     for number, line in lines:
         if '"' not in line:
@@ -354,14 +354,15 @@ def _tsv_is_quoted(lines_of: Lines, file: File, header: _Header) -> bool:
         elif all(map(_QUOTED_CELL.fullmatch, with_quotes)):
             if any('"' in cell[1:-1] for cell in with_quotes):
                 return True  # Only a writer that quotes cells doubles the quotes in them.
-            doubt = doubt or number
+            ambiguous_line = ambiguous_line or number
         elif _QUOTED_CELL.fullmatch(cells[-1] + '"'):
-            doubt = doubt or number  # The cell may go on in the next line.
-        elif len(cells) > 1 or not doubt:
+            ambiguous_line = ambiguous_line or number  # The cell may continue on the next line.
+        elif len(cells) > 1 or not ambiguous_line:
             return False  # A bare quote, which a spreadsheet never writes.
-    if doubt:
+    if ambiguous_line:
         raise AdaptError(
-            f"{file.path}, line {doubt}: cannot tell whether these quotes enclose a cell or belong to its "
+            f"{file.path}, line {ambiguous_line}: cannot tell whether these quotes enclose a cell or belong "
+            "to its "
             "text. If a spreadsheet program saved the file, set `quoting: true` on the source. If not, set "
             "`quoting: false`."
         )

@@ -42,8 +42,8 @@ def docx_paragraphs(file: File, source: Source) -> Iterator[str]:
     for element in body.xpath(_DOCX_LEFT_OUT):
         element.getparent().remove(element)
     for page_break in body.xpath(".//w:br"):
-        page_break.attrib.clear()  # Or python-docx would join the words around it.
-    # Not `Paragraph.text`, which lacks tracked insertions and the text of fields.
+        page_break.attrib.clear()  # Otherwise python-docx would join the words around it.
+    # `Paragraph.text` is not used, because it lacks tracked insertions and the text of fields.
     for paragraph in body.xpath(".//w:p"):
         runs = paragraph.iter(qn("w:r"))
         yield "".join(run.text for run in runs if next(run.iterancestors(qn("w:p"))) is paragraph)
@@ -80,7 +80,7 @@ def odt_paragraphs(file: File, source: Source) -> Iterator[str]:
 
 
 def epub_paragraphs(file: File, source: Source) -> Iterator[str]:
-    """The chapters in reading order. The one well-kept library for EPUB, EbookLib, is under the AGPL."""
+    """Yield the paragraphs in reading order. EbookLib, the only maintained EPUB library, is AGPL."""
     from lxml import etree
 
     with package(file.path) as path, ZipFile(path) as book:
@@ -100,7 +100,7 @@ def html_paragraphs(file: File, source: Source) -> Iterator[str]:
 
 
 def _visible_paragraphs(markup: str) -> list[str]:
-    """Libraries that render a page as text draw its bullets and columns, and rewrite its no-break spaces."""
+    """Return the visible text. HTML-to-text libraries would add bullets and rewrite no-break spaces."""
     from lxml import etree
 
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, remove_pis=True)

@@ -1,6 +1,6 @@
-"""What each page of a PDF draws, by pdfminer: its glyphs in that order, each with its text and place.
+"""Extract the glyphs of each PDF page with pdfminer, in drawing order, with their text and position.
 
-A shaped script is drawn in another order than it is written, and only a PDF's `ActualText` says what was
+A shaped script is drawn in a different order than it is written, and only a PDF's `ActualText` says what was
 written. pdfminer's own text extraction ignores that, as pypdf's does.
 """
 
@@ -27,9 +27,9 @@ from pdfminer.utils import decode_text
 from adapt.corpus.readers.common import MAX_DOCUMENT_BYTES, unpacked
 from adapt.errors import AdaptError
 
-# A broadsheet's page has 30,000.
+# A large newspaper page has about 30,000.
 MAX_PAGE_GLYPHS = 200_000
-# It remarks on every odd colour and font box.
+# pdfminer warns about every unusual colour and font box.
 logging.getLogger("pdfminer").setLevel(logging.ERROR)
 
 
@@ -48,12 +48,12 @@ class Span:
 
 def glyphs_by_page(path: Path) -> Iterator[list[Span]]:
     with unpacked(path) as plain, plain.open("rb") as file:
-        # pdfminer would give what pages it finds in half a download.
+        # pdfminer would silently return only some pages of an incomplete download.
         file.seek(max(plain.stat().st_size - 4096, 0))
         if b"%%EOF" not in file.read():
             raise EOFError("the end of the file is missing")
         document = PDFDocument(PDFParser(file))
-        _refuse_overpacked(document, path)
+        _check_stream_sizes(document, path)
         resources = PDFResourceManager()
         for number, page in enumerate(PDFPage.create_pages(document), 1):
             recorder = _Recorder(resources, f"{path}, page {number}")
@@ -61,28 +61,28 @@ def glyphs_by_page(path: Path) -> Iterator[list[Span]]:
             yield recorder.glyphs
 
 
-def _refuse_overpacked(document: PDFDocument, path: Path) -> None:
-    """pdfminer unpacks a stream whole. It leaves pictures alone."""
+def _check_stream_sizes(document: PDFDocument, path: Path) -> None:
+    """Check the size of each stream, since pdfminer unpacks all of them but pictures into memory."""
     for table in document.xrefs:
         for number in table.get_objids():
             with suppress(zlib.error, KeyError, PDFObjectNotFound):
-                is_within_stream = table.get_pos(number)[0]  # To get it would unpack that.
+                is_within_stream = table.get_pos(number)[0]  # Getting it would unpack that stream.
                 stream = None if is_within_stream else document.getobj(number)
                 if not isinstance(stream, PDFStream) or stream.get("Subtype") is LIT("Image"):
                     continue
                 start = zlib.decompressobj().decompress(stream.rawdata or b"", MAX_DOCUMENT_BYTES)
                 if len(start) == MAX_DOCUMENT_BYTES:
-                    raise _too_much(f"{path}: a page or font unpacks to over {len(start) // 10**6} MB")
+                    raise _too_large(f"{path}: a page or font unpacks to over {len(start) // 10**6} MB")
 
 
-def _too_much(cause: str) -> AdaptError:
+def _too_large(cause: str) -> AdaptError:
     return AdaptError(f"{cause}. Use the document that the PDF was made from.")
 
 
 @dataclass
 class _Section:
     is_artifact: bool
-    """A running head, say."""
+    """Whether the section is not part of the content, such as a running head."""
     actual_text: str | None
 
 
@@ -109,11 +109,11 @@ class _Recorder(PDFTextDevice):
             size = abs(font_size) * math.hypot(c, d)
             self.glyphs.append(Span(self._text(font, code), x, x + a * advance, -y, size, font))
         if len(self.glyphs) > MAX_PAGE_GLYPHS:
-            raise _too_much(f"{self.place}: the page is over the limit of {MAX_PAGE_GLYPHS:,} letters")
+            raise _too_large(f"{self.place}: the page is over the limit of {MAX_PAGE_GLYPHS:,} letters")
         return advance
 
     def _text(self, font: Any, code: int) -> str:
-        """The first glyph of an `ActualText` has all of that, and the others no text."""
+        """Return a glyph's text. The first glyph of an `ActualText` gets all of it, and the others none."""
         for section in self.sections:
             if (text := section.actual_text) is not None:
                 section.actual_text = ""

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines. People give either suffix to either, so the first lines tell which it is.
+"""JSON and JSON Lines. Both suffixes are used for both formats, so the first lines decide.
 
 Only the text field is looked at, so the others may change their type from row to row, which Arrow's reader
 refuses. A whole JSON file is streamed with ijson.
@@ -28,9 +28,9 @@ from adapt.corpus.readers.common import (
 from adapt.errors import AdaptError
 from adapt.recipe import Source
 
-# The text field is chosen from the fields of so many records, which wait in memory meanwhile.
-_RECORDS_SEEN_FOR_FIELDS = 100
-# A JSON file may be one line of gigabytes, so it is read in pieces of so many characters.
+# The text field is chosen from the fields of this many records, which wait in memory meanwhile.
+_HEAD_RECORDS = 100
+# A JSON file may be one line of gigabytes, so it is read in pieces of this many characters.
 _PIECE = 1_000_000
 # Real records are nested a few levels deep. ijson's memory grows with the square of the depth.
 MAX_DEPTH = 100
@@ -49,7 +49,7 @@ def read_json(file: File, source: Source, columns: Columns) -> Rows:
     if columns is not None:
         yield from records
         return
-    head = list(islice(records, _RECORDS_SEEN_FOR_FIELDS))
+    head = list(islice(records, _HEAD_RECORDS))
     fields = dict.fromkeys(field for *_, record in head if isinstance(record, dict) for field in record)
     names = _names([record for *_, record in head if isinstance(record, dict)])
     column = choose("column", source.column, names, file.path) if fields or source.column else "text"
@@ -65,7 +65,7 @@ def read_json(file: File, source: Source, columns: Columns) -> Rows:
 
 
 def _names(records: list[dict[str, Any]]) -> list[str]:
-    """Name the fields, and in place of one that only ever holds others, those."""
+    """Return the field names. A field that only contains other fields is replaced by those."""
     plain = {name for record in records for name, value in record.items() if isinstance(value, str)}
     flat = (
         [name] if name in plain or value is None else flattened({name: value})
@@ -78,8 +78,8 @@ def _names(records: list[dict[str, Any]]) -> list[str]:
 def _field(record: dict[str, Any], column: str) -> object:
     if column in record:
         return record[column]
-    respelt = (value for name, value in flattened(record).items() if is_named(name, column))
-    return next(respelt, BadRow(f"no {column!r} field"))
+    matches = (value for name, value in flattened(record).items() if is_named(name, column))
+    return next(matches, BadRow(f"no {column!r} field"))
 
 
 def parse_line(line: str) -> object:
@@ -169,7 +169,7 @@ def _kinds_by_key(file: File, source: Source, names: Sequence[str]) -> dict[str,
         if (prefix, event) == ("", "end_map"):
             break
         if (prefix, event) == ("", "map_key"):
-            if len(kinds) == _RECORDS_SEEN_FOR_FIELDS and set(kinds.values()) == {"record"}:
+            if len(kinds) == _HEAD_RECORDS and set(kinds.values()) == {"record"}:
                 break
             key = value
             kinds[key] = next(events)[1]

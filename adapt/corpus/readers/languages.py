@@ -6,14 +6,14 @@ from functools import cache
 
 from langcodes import Language
 
-# As in `kn`, `kn-IN` and `kan_Knda`, also after `translation.` or `sentence_`. A region is no language.
+# As in `kn`, `kn-IN` and `kan_Knda`, also after `translation.` or `sentence_`. A region code does not count.
 _TAGGED = re.compile(
     r"(?:.*\.|\w{4,}?[_ ]|src_|tgt_)?([a-z]{2,3})(?:[-_](?:[a-z]{2}|[a-z]{4}|\d{3}))*(?:@\w+)?"
 )
 
 
 def names_language(name: str, languages: Sequence[str]) -> bool:
-    """Whether `name` is a code of one of the languages, or its name in English or in itself."""
+    """Return whether `name` is a code of one of the languages, or its English or native name."""
     name = name.strip().casefold()
     tagged = _TAGGED.fullmatch(name)
     words = (word for word in re.split(r"[._ ]", name) if len(word) > 3)

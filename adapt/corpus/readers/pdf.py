@@ -11,7 +11,7 @@ from statistics import median
 import regex
 
 from adapt.corpus.characters import usual_scripts
-from adapt.corpus.readers.common import File, Notice, Unsuited
+from adapt.corpus.readers.common import File, Notice, NoUsableText
 from adapt.corpus.readers.glyphs import Span, glyphs_by_page
 from adapt.recipe import Source
 from adapt.recipe.languages import count_scripts, script_name
@@ -30,17 +30,17 @@ def pdf_paragraphs(file: File, source: Source) -> Iterator[str | Notice]:
     pages = list(map(_lines, glyphs_by_page(file.path)))
     paragraphs = "".join(map(_with_breaks, pages)).translate(_LIGATURES).replace("\xad", "").split("\n")
     if not any(pages):
-        raise Unsuited(f"{file.path} has no text layer, so it is probably a scan. Run OCR on it first.")
+        raise NoUsableText(f"{file.path} has no text layer, so it is probably a scan. Run OCR on it first.")
     text = " ".join(paragraphs)
-    if cause := _garbling(text, file):
+    if cause := _why_garbled(text, file):
         if source.format is None:
-            raise Unsuited(
+            raise NoUsableText(
                 f"{file.path}: {cause}. Use the document that the PDF was made from, or run OCR on it. To "
                 "use the text as it is, set `format: pdf`."
             )
         yield Notice(cause)
     elif len(_MARK.findall(text)) > len(text) / 10:
-        # Some programs write valid but wrong letters for a conjunct, which takes a person to see.
+        # Some programs write valid but wrong letters for a conjunct, which only a person can notice.
         yield Notice(
             "a PDF may misspell words in a script that joins its letters. Compare some of the extracted "
             "text with the page"
@@ -50,8 +50,8 @@ def pdf_paragraphs(file: File, source: Source) -> Iterator[str | Notice]:
     yield from (_UNMAPPED.sub("", paragraph) for paragraph in paragraphs)
 
 
-def _garbling(text: str, file: File) -> str | None:
-    """Say why the text is not what the page shows. One damaged word in fifty is a judgement."""
+def _why_garbled(text: str, file: File) -> str | None:
+    """Return why the text differs from the page, if it does. The limits are chosen by judgement."""
     words = text.split()
     letters = count_scripts(Counter(text))
     expected = usual_scripts(file.languages)
@@ -110,7 +110,7 @@ def _joined(letters: Iterable[Span]) -> Span:
 
 
 def _with_breaks(lines: list[Span]) -> str:
-    """Join a page's lines, with a line end only after each paragraph. The last may go on overleaf."""
+    """Join a page's lines, with a line end only after each paragraph. The last one may be unfinished."""
 
     def is_full(line: Span) -> bool:
         widest = max(other.right for other in lines if abs(other.left - line.left) < 4 * line.size + 1)
@@ -126,15 +126,15 @@ def _with_breaks(lines: list[Span]) -> str:
     leading = median(within) if within else 0
     parts = []
     for number, line in enumerate(lines):
-        goes_on = full[number] and not ends[number]
+        continues = full[number] and not ends[number]
         if number < len(steps) and steps[number] > 0:  # The next line is below, in the same column.
             below = lines[number + 1]
             is_indented = below.left > line.left + line.size / 2 and ends[number]
             is_alike = abs(below.size - line.size) < line.size / 10 and not is_indented
-            goes_on = full[number] and is_alike and steps[number] < 1.3 * leading
+            continues = full[number] and is_alike and steps[number] < 1.3 * leading
         text = line.text.strip()
         is_joined = _JOINS.search(text) and not line.text.endswith(" ")
-        if not goes_on:
+        if not continues:
             text += "\n"
         elif not is_joined:
             text += " "

@@ -55,7 +55,7 @@ def read_text(file: File, source: Source, columns: Columns) -> Rows:
 
 
 def read_leipzig(file: File, source: Source, columns: Columns) -> Rows:
-    """Text whose lines start with a number and a tab."""
+    """Read text whose lines start with a number and a tab."""
     if columns is not None:
         return read_delimited(replace(file, format="tsv"), source, columns)
     blocks = read_blocks(file, source.encoding, source.document)
@@ -91,7 +91,7 @@ def _is_csv_header(line: str) -> bool:
 
 
 def likely_format(path: Path, encoding: str) -> str:
-    """Return the `format` that would give a file's text. Markup that has none is refused."""
+    """Return the `format` that would give a file's text. Markup that no format can read is refused."""
     if likely := _table_format(_head(path, encoding)) or recognise(path, encoding):
         return likely
     refuse_markup(path, encoding)

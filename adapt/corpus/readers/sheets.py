@@ -15,11 +15,11 @@ from adapt.corpus.readers.documents import opendocument_body
 from adapt.errors import AdaptError
 from adapt.recipe import Source
 
-# The first two are Excel's own. A sheet is held in memory.
+# A sheet is held in memory. The limits on rows and columns are the same as Excel's.
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS, MAX_CHARACTERS = 2**20, 2**14, 20_000_000, 200_000_000
 
 Row = tuple[int, list[str]]
-"""One that is not empty, with its place from 0."""
+"""The index of a non-empty row, counted from 0, and its cells."""
 Sheet = Callable[[], Iterable[Row]]
 
 
@@ -28,7 +28,7 @@ def read_xlsx(file: File, source: Source, columns: Columns) -> Rows:
 
     with (
         library_errors(file.path, "XLSX"),
-        package(file.path, most_markup=MAX_PACKAGE_BYTES) as path,
+        package(file.path, max_markup=MAX_PACKAGE_BYTES) as path,
         path.open("rb") as stream,  # Given a path, openpyxl judges the file by its suffix.
         closing(load_workbook(stream, read_only=True, data_only=True)) as book,
     ):
@@ -55,7 +55,7 @@ def read_ods(file: File, source: Source, columns: Columns) -> Rows:
 
 
 def _ods_rows(table: Any) -> Iterator[Row]:
-    """Not `iter_values`, which spells out the billion empty cells that LibreOffice writes as one repeat."""
+    """Yield the rows. `iter_values` would expand the billion empty cells that LibreOffice writes as one."""
     number = 0
     for row in table.get_elements(".//table:table-row"):
         cells: list[str] = []

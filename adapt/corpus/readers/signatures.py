@@ -1,11 +1,11 @@
-"""What a file holds when its name says no more than text or XML."""
+"""Detect a file's format from its content, when its suffix says only that it is text or XML."""
 
 import re
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from adapt.corpus.readers.common import Unsuited, decompressed, plain_suffix, read_lines
+from adapt.corpus.readers.common import NoUsableText, decompressed, plain_suffix, read_lines
 from adapt.errors import AdaptError
 
 NUMBERED = re.compile(r"^ *\d+\t", re.MULTILINE)
@@ -24,7 +24,7 @@ _SIGNATURES = {
     "po": r'(#[^\n]*\n|\n)*+(msgctxt|msgid) "',
 }
 _WIKIEXTRACTOR_NAME = re.compile(r"wiki_\d+(\.(gz|zst|bz2|xz))?")
-# Not words in angle brackets, which people type for « and ».
+# This does not match words in double angle brackets, which people type for « and ».
 _TAG = r"(?<!<)</?[A-Za-z][\w:.-]*(?:\s[^<>=]*=[^<>]*|\s*/?)>"
 # What markup looks like within a line, what its lines look like, and what only its files start with.
 _MARKUP = {
@@ -62,7 +62,7 @@ def recognise(path: Path, encoding: str) -> str | None:
 
 
 def is_named_for_its_language(path: Path) -> bool:
-    """As Rarámuri's text is `train.tar`. The formats with such suffixes all start with some zero bytes."""
+    """Detect a suffix that is a language code, as in Rarámuri's `train.tar`, by the lack of zero bytes."""
     if plain_suffix(path) in (".tar", ".rar", ".mo", ".ppt"):
         with suppress(AdaptError), decompressed(path) as stream:
             return b"\0" not in stream.read(512)
@@ -71,7 +71,7 @@ def is_named_for_its_language(path: Path) -> bool:
 
 def refuse_markup(path: Path, encoding: str) -> None:
     if kind := _markup_in(_head(path, encoding), plain_suffix(path)):
-        raise Unsuited(
+        raise NoUsableText(
             f"{path} is mostly {kind}, and the model would be trained on that markup. Save only its text as "
             "plain text, "
             "or set `format: text` if the model should learn the markup too."
@@ -87,8 +87,8 @@ def _markup_in(head: str, suffix: str) -> str | None:
     for kind, (within, whole_line, file_start) in _MARKUP.items():
         marked = sum(len(found[0]) for found in re.finditer(within, head))
         marked_lines = sum(bool(re.match(whole_line, line)) for line in lines)
-        starts_so = file_start and re.match(file_start, head, re.DOTALL)
-        if starts_so or marked > len(head) / 2 or marked_lines > len(lines) / 2:
+        starts_like_markup = file_start and re.match(file_start, head, re.DOTALL)
+        if starts_like_markup or marked > len(head) / 2 or marked_lines > len(lines) / 2:
             return kind
     return None
 

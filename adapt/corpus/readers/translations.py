@@ -1,4 +1,4 @@
-"""TMX, XLIFF and PO. A unit's sides go by the file's language codes, or else by `source` and `target`."""
+"""TMX, XLIFF and PO. A unit's sides are named by language code, or else `source` and `target`."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,8 +8,8 @@ from typing import Any
 from adapt.corpus.readers.common import (
     Columns,
     File,
+    NoUsableText,
     Rows,
-    Unsuited,
     is_named,
     library_errors,
     read_whole,
@@ -19,7 +19,7 @@ from adapt.corpus.readers.languages import names_language
 from adapt.recipe import Source
 
 Units = Iterator[tuple[int, dict[str, str]]]
-"""Each with its line."""
+"""The line number of each unit, and its texts by language."""
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 # These hold the original document's markup. Other inline elements enclose text.
@@ -44,7 +44,7 @@ def read_units(
     if wanted and not any(wanted.values()):
         asked = source.column or " or ".join(file.languages)
         cause = f"has no text in {asked}" if asked else "contains several languages"
-        raise Unsuited(f"{file.path} {cause}. Set the source's `column` to one of {list(wanted)}.")
+        raise NoUsableText(f"{file.path} {cause}. Set the source's `column` to one of {list(wanted)}.")
 
 
 def _is_wanted(code: str, file: File, source: Source) -> bool:
@@ -63,7 +63,7 @@ def tmx_units(file: File, source: Source) -> Units:
 
 
 def xliff_units(file: File, source: Source) -> Units:
-    """Version 1 has `trans-unit`s and names the languages in each `file`; version 2 has `segment`s."""
+    """Yield the translated units, which are `trans-unit` elements in XLIFF 1 and `segment` in XLIFF 2."""
     for unit in xml_elements(file.path, "trans-unit", "segment"):
         target = unit.find("{*}target")
         if target is None or target.get("state") in ("new", "needs-translation"):
@@ -94,7 +94,7 @@ def po_units(file: File, source: Source) -> Units:
 
 
 def _translated(line: int, codes: tuple[str | None, str | None], original: str, translation: str) -> Units:
-    """Tools fill an untranslated unit with a copy of its source."""
+    """Yield the unit if it is translated. Tools fill an untranslated unit with a copy of its source."""
     if translation.strip() and translation != original:
         source, target = (None, None) if codes[0] == codes[1] else codes
         yield line, {source or "source": original, target or "target": translation}

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from itertools import chain, groupby
 
-from adapt.corpus.readers.common import File, Rows, gathered, library_errors, read_lines, xml_elements
+from adapt.corpus.readers.common import File, Rows, join_parts, library_errors, read_lines, xml_elements
 from adapt.corpus.readers.json_files import read_json
 from adapt.recipe import Source
 
@@ -17,7 +17,7 @@ _QUOTES_AND_SWITCHES = re.compile(r"'{2,}|__[A-Z]+__")
 
 
 def read_mediawiki(file: File, source: Source) -> Rows:
-    """The articles' prose, as in the `wikimedia/wikipedia` dataset: templates are dropped, not expanded."""
+    """Yield each article's prose. As in the `wikimedia/wikipedia` dataset, templates are dropped."""
     hidden = {"file", "image", "media", "category"}
     with library_errors(file.path, "a MediaWiki dump"):
         for element in xml_elements(file.path, "namespace", "page"):
@@ -48,7 +48,7 @@ def _prose(markup: str, hidden_namespaces: set[str]) -> str:
 
 
 def read_wikiextractor(file: File, source: Source) -> Rows:
-    """Either JSON Lines, or `<doc>` elements that start with the title and together are no valid XML."""
+    """Read JSON Lines, or `<doc>` elements, which start with the title and are not valid XML together."""
     if next(filter(str.strip, read_lines(file.path, source.encoding)), "").lstrip().startswith("<"):
         rows = _doc_elements(file, source)
     else:
@@ -69,4 +69,4 @@ def _doc_elements(file: File, source: Source) -> Rows:
         number, first = next(lines)
         is_title = f'title="{html.unescape(first.strip())}"' in html.unescape(tag)
         article = chain([] if is_title else [first], (line for _, line in lines))
-        yield "line", number, gathered(article, f"{file.path}, line {number}")
+        yield "line", number, join_parts(article, f"{file.path}, line {number}")
