@@ -136,7 +136,8 @@ def boundary(text: bytes, position: int, reach: int) -> int:
     if position >= len(text):
         return len(text)
     for separator in (b"\n", b" "):
-        if (found := text.rfind(separator, max(position - reach, 0), position + 1)) >= 0:
+        found = text.rfind(separator, max(position - reach, 0), position + 1)
+        if found >= 0:
             return found
     start = max(position - _GRAPHEME_CONTEXT_BYTES, 0)
     while text[start] & 0xC0 == 0x80:  # A continuation byte, in the middle of a character.

@@ -13,6 +13,7 @@ from adapt.corpus.readers.common import Archive, DiskFull, File, library_errors,
 from adapt.corpus.readers.plain_text import likely_format
 from adapt.corpus.readers.signatures import is_named_for_its_language, recognise
 from adapt.errors import AdaptError
+from adapt.files import read_json
 from adapt.recipe import Source
 
 # A file with an unknown suffix is read as text. These would be misread, so they are refused with advice.
@@ -131,7 +132,7 @@ def _nothing_to_read(source: Source, skipped: list[_Found]) -> AdaptError:
     others = [found for found in skipped if not _README_OR_LICENSE.fullmatch(found.path.name)]
     if not others:
         return AdaptError(f"{source.path} contains no file with text. Check the path.")
-    refusals = [refusal for found in others if (refusal := _unreadable(found.path))]
+    refusals = list(filter(None, (_unreadable(found.path) for found in others)))
     if len(refusals) == len(others):
         return refusals[0]
     suffixes = sorted({plain_suffix(found.path) for found in others})
@@ -192,15 +193,17 @@ def _files_at(path: Path, source: Source) -> list[Path]:
 
 def _saved_dataset_shards(path: Path, split: str) -> list[Path]:
     """Return the Arrow files of a `save_to_disk` folder, without the cache files that may be beside them."""
-    from datasets import DatasetDict, load_from_disk
+    from datasets import load_from_disk
 
     with library_errors(path, "a saved dataset"):
-        dataset = load_from_disk(path, keep_in_memory=False)
-    if isinstance(dataset, DatasetDict):
-        if split not in dataset:
-            raise AdaptError(f"{path} has no split {split!r}. Set `split` to one of {list(dataset)}.")
-        dataset = dataset[split]
-    return [Path(shard["filename"]) for shard in dataset.cache_files]
+        # Only the chosen split is loaded, because `load_from_disk` fails if any split is empty.
+        if (path / "dataset_dict.json").is_file():
+            splits = read_json(path / "dataset_dict.json")["splits"]
+            if split not in splits:
+                raise AdaptError(f"{path} has no split {split!r}. Set `split` to one of {splits}.")
+            path /= split
+        shards = load_from_disk(path, keep_in_memory=False).cache_files
+    return [Path(shard["filename"]) for shard in shards]
 
 
 def _is_side_file(path: Path) -> bool:

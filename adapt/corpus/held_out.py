@@ -38,8 +38,7 @@ Span = tuple[int, int]
 Record = Sequence[str]
 """Texts that are trained on together: the sides of a pair, or the turns of a conversation."""
 
-# A shorter sentence or phrase can appear in unrelated text. These limits are chosen by judgement, not
-# measured.
+# A shorter sentence or phrase can appear in unrelated text. Chosen by judgement, not measured.
 _LONG_CHARACTERS = 25
 _MIN_WORDS = 3
 # A sentence that this many examples share is part of their template, like boilerplate in web pages.
@@ -184,7 +183,8 @@ class HeldOut:
         }
 
     def _add_text(self, text: str) -> str:
-        if not (whole := search_key(text)):
+        whole = search_key(text)
+        if not whole:
             return whole
         lines = text.split("\n")
         # Each way of cutting counts, since a finer one may leave pieces that are too short.

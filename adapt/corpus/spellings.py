@@ -80,7 +80,8 @@ def count_split_letters(text: str) -> Counter[str]:
         # Each pair is packed into one integer, so that numpy can count it.
         pairs, counts = np.unique(codes[firsts] << 32 | codes[firsts + 1], return_counts=True)
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-            if (parts := chr(pair >> 32) + chr(pair & 0xFFFFFFFF)) in _letters_by_parts():
+            parts = chr(pair >> 32) + chr(pair & 0xFFFFFFFF)
+            if parts in _letters_by_parts():
                 split[parts] += count
     if "\u200d" in text:
         split += {parts: text.count(parts) for parts in _OLDER_SPELLINGS if len(parts) > 2}

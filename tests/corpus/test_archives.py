@@ -80,7 +80,7 @@ def test_names_from_macos_are_read_as_utf_8(tmp_path):
     assert read(save(tmp_path / "a.zip", content) / f"{name}.txt") == ["one"]
 
 
-def test_a_folders_damaged_archive_is_passed_over_unless_it_is_alone(tmp_path, caplog):
+def test_a_folders_damaged_archive_is_skipped_unless_it_is_alone(tmp_path, caplog):
     save(tmp_path / "backup.zip", FILES["a.zip"][:99])
     with pytest.raises(AdaptError, match=r"backup\.zip as an archive"):
         read(tmp_path)
@@ -89,7 +89,7 @@ def test_a_folders_damaged_archive_is_passed_over_unless_it_is_alone(tmp_path, c
     assert "files not read: 1 (backup.zip)" in caplog.text
 
 
-def test_no_archive_is_passed_over_because_the_disk_is_full(tmp_path, monkeypatch):
+def test_no_archive_is_skipped_because_the_disk_is_full(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -159,7 +159,10 @@ PAST_THE_LIMITS = {
     "spaces.odt": (repeated_spaces, "over the limit of 64 MB"),
     "a.pdf": (lambda: writers.pdf_of_streams(b"", [bytes(65 * 10**6)]), "unpacks to over 64 MB"),
     "a.tmx": (entities, "entity"),
-    "unit.tmx": (lambda: "<tmx><tu>" + f"<seg>{'a' * 1000}</seg>" * 17_000, "one <tu> is over the limit"),
+    "unit.tmx": (
+        lambda: "<tmx><tu>" + f"<seg>{'a' * 1000}</seg>" * 17_000,
+        "one <tu> element is over the limit",
+    ),
     "lists.json": (lambda: "[" * 10**4, "nested over 100 levels"),
     "objects.json": (lambda: '{"a":' * 10**4, "nested over 100 levels"),
     "a.jsonl": (lambda: lines(['{"a":' * 10**5] * 2), "nested too deeply"),

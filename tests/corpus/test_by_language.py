@@ -17,7 +17,7 @@ TEXTS = ["ಮಳೆ ಬಂತು (rain)", "आज बारिश हुई", "�
         (["hin", "mar"], {}, {}),
         (["hin", "mar"], {2: "mar"}, {"mar": [2]}),
         (["qaa", "eng"], {}, {}),  # The Latin text may be in either.
-        (["srp", "eng"], {}, {}),  # So it may here, as there is no Cyrillic.
+        (["srp", "eng"], {}, {}),  # The same is true here, as there is no Cyrillic.
     ],
 )
 def test_a_document_is_in_its_source_s_language_or_else_its_script_s(tmp_path, languages, named, expected):
@@ -30,9 +30,10 @@ def test_a_document_is_in_its_source_s_language_or_else_its_script_s(tmp_path, l
 
 def test_sources_can_be_named_once_the_run_has_finished(project, tmp_path, capsys):
     paths = {"hin": tmp_path / "a.txt", "mar": tmp_path / "b.txt"}
-    paths["hin"].write_text("\n".join(invented("Devanagari", 100)))
-    paths["mar"].write_text("\n".join(invented("Devanagari", 100, seed=1, between="-")))
-    keys = "language=[hin, mar]", "evaluation.samples=0"
+    paths["hin"].write_text("\n".join(invented("Devanagari", 1000)))
+    paths["mar"].write_text("\n".join(invented("Devanagari", 1000, seed=1, between="-")))
+    # A headline needs 30 held-out texts of its language.
+    keys = "language=[hin, mar]", "evaluation.samples=0", "evaluation.held_out_limit=30kB"
     assert project.run(*keys, f"data.target=[{paths['hin']}, {paths['mar']}]") == 0
     assert "No held-out text is known to be in Hindi and Marathi" in capsys.readouterr().err
     trained = project.metrics()

@@ -90,7 +90,7 @@ def test_boilerplate_goes_and_pages_that_differed_only_in_it_are_duplicates(prep
     assert kept(prepared(pages, boilerplate_repeats=0)) == sorted(pages)
 
 
-def test_a_refrain_or_a_page_that_was_copied_often_is_no_boilerplate(prepared):
+def test_a_refrain_or_a_page_that_was_copied_often_is_not_boilerplate(prepared):
     song, page = "\n".join(["ಪಲ್ಲವಿ"] * 20), "\n".join(sentences(3))
     assert kept(prepared([song, *[page] * 20])) == sorted([song, page])
 
@@ -180,7 +180,7 @@ def test_a_word_on_both_lists_is_not_foreign(prepared):
 def test_an_empty_corpus_is_an_error_that_names_the_filter(prepared):
     with pytest.raises(AdaptError, match=r"Nothing is left of `data.target`.*`data.min_script_share`"):
         prepared(sentences(9, ENGLISH), min_script_share=0.5)
-    with pytest.raises(AdaptError, match=r"all of it is also test data.*`data\.eval\.same` holds"):
+    with pytest.raises(AdaptError, match=r"all of it is also test data.*`data\.eval\.same` contains"):
         prepared(sentences(9), eval={"same": sentences(9)})
     with pytest.raises(AdaptError, match=r"`data.replay`.*overlap with `data.target`"):
         prepared(sentences(9), replay=sentences(9))

@@ -73,7 +73,7 @@ def test_a_damaged_archive_is_refused(tmp_path, suffix, damage):
         ("a.txt", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )
-def test_what_is_no_source_is_refused_with_a_remedy(tmp_path, name, content, cause):
+def test_an_unsupported_file_is_refused_with_advice(tmp_path, name, content, cause):
     with pytest.raises(AdaptError, match=cause):
         read(save(tmp_path / name, content))
 
@@ -129,7 +129,7 @@ def test_two_stray_csv_quotes_that_make_a_valid_cell_are_reported(tmp_path, capl
     assert "a.csv, line 2: a quoted cell seems to contain further rows" in caplog.text
 
 
-def test_a_cell_of_two_lines_with_a_comma_is_no_cause_for_a_warning(tmp_path, caplog):
+def test_a_cell_of_two_lines_with_a_comma_gives_no_warning(tmp_path, caplog):
     assert read(save(tmp_path / "a.csv", ["id,text", '1,"Who is it?', 'Me, Ravi."'])) == [
         "Who is it?\nMe, Ravi."
     ]
@@ -230,11 +230,11 @@ def test_folders_saved_by_datasets_are_read(tmp_path):
 
     train, test = Dataset.from_dict({"text": SAMPLE}), Dataset.from_dict({"body": ["held back"]})
     train.save_to_disk(tmp_path / "plain", num_shards=2)
-    DatasetDict(train=train, test=test).save_to_disk(tmp_path / "splits")
+    DatasetDict(train=train, test=test, empty=test.select([])).save_to_disk(tmp_path / "splits")
     load_from_disk(tmp_path / "plain").map(lambda row: {"text": "a cache file is not part of the dataset"})
     assert read(tmp_path / "plain") == read(tmp_path / "splits") == SAMPLE
     assert read(tmp_path / "splits", split="test") == ["held back"]
-    with pytest.raises(AdaptError, match=r"\['train', 'test'\]"):
+    with pytest.raises(AdaptError, match=r"\['train', 'test', 'empty'\]"):
         read(tmp_path / "splits", split="dev")
     with pytest.raises(AdaptError, match="`split` does not apply"):
         read(tmp_path / "plain", split="train")

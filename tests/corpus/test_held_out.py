@@ -64,7 +64,7 @@ def test_a_prompt_is_sought_whole_and_its_instruction_is_not():
     assert not leaks(prompts, "Hello", "Hi", f"{INSTRUCTION}\nThe team won the cup.", "Sports")
 
 
-def test_a_passage_with_many_questions_is_no_template():
+def test_a_passage_with_many_questions_is_not_a_template():
     passage, *others = plain(4, length=60)
     rows = [([text, f"Who did it in year {n}?"], "Ravi") for text in (passage, *others) for n in range(12)]
     assert leaks(Unseen.of_task(rows, is_translation=False), passage)
@@ -97,7 +97,7 @@ def test_a_task_is_kept_out_of_every_kind_of_corpus_data(prepared, tmp_path):
     assert not any(side in learnt_from(corpus) for pair in tested for side in pair)
     assert sorted([*corpus.train_pairs(), *corpus.held_out_pairs()]) == sorted(others)
     assert list(corpus.dictionary()) == WORDS
-    with pytest.raises(AdaptError, match=r"Nothing is left of same\.tsv .* ours holds"):
+    with pytest.raises(AdaptError, match=r"Nothing is left of same\.tsv .* ours contains"):
         prepared(parallel=table("same.tsv", tested), tasks=tasks)
 
 

@@ -35,7 +35,7 @@ def test_a_sole_field_that_is_joined_by_another_is_refused(read):
         read("a.jsonl", text)
 
 
-def test_spare_cells_are_forgiven_only_throughout(read, caplog):
+def test_extra_empty_cells_are_accepted_only_if_all_rows_have_them(read, caplog):
     assert read("a.csv", "id,text,source\n1,one,a,\n2,two,b,\n") == ["one", "two"]
     assert read("a.csv", "id,text,source\n1,one,a\n2,Rain fell, and we left,\n") == ["one"]
     assert "line 3: the row has 4 cells, but the header has 3" in caplog.text

@@ -256,7 +256,7 @@ def test_scrolling_captions_give_each_line_once_and_a_skipped_cue_is_reported(re
     assert read("a.vtt", content) == ["one two", "three four"]
     assert not caplog.text
     read("a.vtt", content + "00:00:05,000 --> 00:00:06,000\nfive\n")
-    assert "were skipped: 1" in caplog.text
+    assert "not in WebVTT format: 1" in caplog.text
 
 
 def test_a_doc_element_loses_its_first_line_only_if_that_is_its_title(read):
@@ -264,7 +264,7 @@ def test_a_doc_element_loses_its_first_line_only_if_that_is_its_title(read):
     assert read("a.txt", content) == ["one\ntwo", "two"]
 
 
-def test_a_treebank_without_its_text_is_spelt_from_the_tokens(read):
+def test_a_treebank_without_its_text_is_rebuilt_from_the_tokens(read):
     tokens = [("1", "Vino", "_"), ("2-3", "del", "_"), ("2", "de", "_"), ("3", "el", "_"), ("3.1", "es", "_")]
     tokens += [("4", "mar", "SpaceAfter=No"), ("5", ".", "_")]
     rows = ["\t".join([number, form, *"_______", misc]) for number, form, misc in tokens]

@@ -58,7 +58,7 @@ def test_records_come_whole_under_the_spelling_asked_for(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("name", "lines", "message"),
     [
-        ("a.csv", ["a,b", "1,2", "1,2,3"], r"a\.csv, line 3: 3 cells"),
+        ("a.csv", ["a,b", "1,2", "1,2,3"], r"a\.csv, line 3: the row has 3 cells"),
         ("a.jsonl", ['{"a": 1}', "oops"], r"a\.jsonl, line 2: not valid JSON"),
         ("a.csv", ["a,b"], "is empty"),
         ("a.txt", ["words"], "has no columns"),

@@ -89,7 +89,7 @@ def test_overlap_does_not_depend_on_inner_punctuation_case_or_spelling(sentence,
     ],
     ids=["a vowel sign", "digits", "a longer word", "too short"],
 )
-def test_another_sentence_is_no_overlap(sentence, other):
+def test_another_sentence_is_not_an_overlap(sentence, other):
     assert without([sentence], other) == other
 
 

@@ -65,7 +65,8 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
         for count, member in enumerate(tar, 1):
             size += member.size
             _check_limits(archive, count, size)
-            if member.isfile() and (file := tar.extractfile(member)):
+            file = tar.extractfile(member) if member.isfile() else None
+            if file:
                 yield member.name, file
 
 

@@ -302,8 +302,10 @@ def check_compression_ratio(path: Path) -> None:
         with suppress(Exception), path.open("rb") as file:
             start = io.BytesIO(file.read(_ALWAYS_ALLOWED_BYTES // MAX_UNPACKED_RATIO))
             with xopen(start, "rb", threads=0) as stream:
-                while size <= _ALWAYS_ALLOWED_BYTES and (block := stream.read(1 << 20)):
+                while block := stream.read(1 << 20):
                     size += len(block)
+                    if size > _ALWAYS_ALLOWED_BYTES:
+                        break
     if size > _ALWAYS_ALLOWED_BYTES:
         raise too_compressed(path)
 

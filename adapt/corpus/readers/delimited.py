@@ -229,7 +229,7 @@ def _find_header(file: File, head: list[str], names: Sequence[str], has_header: 
     if file.format not in ("csv", "tsv"):  # A sheet, whose cells are known.
         delimiters = [","]
     candidates = {delimiter: _rows_of(head, delimiter) for delimiter in delimiters}
-    tables = [table for rows in candidates.values() if (table := _table_in(rows))]
+    tables = list(filter(None, map(_table_in, candidates.values())))
     table = max(tables, key=len) if tables else candidates[delimiters[0]]
     # A number is a column's place, unless the top row has it as a name.
     places = {str(number + 1) for number in range(len(table[0].cells))} - set(table[0].cells)

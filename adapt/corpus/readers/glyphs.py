@@ -115,8 +115,8 @@ class _Recorder(PDFTextDevice):
     def _text(self, font: Any, code: int) -> str:
         """Return a glyph's text. The first glyph of an `ActualText` gets all of it, and the others none."""
         for section in self.sections:
-            if (text := section.actual_text) is not None:
-                section.actual_text = ""
+            if section.actual_text is not None:
+                text, section.actual_text = section.actual_text, ""
                 return text
         try:
             return font.to_unichr(code)

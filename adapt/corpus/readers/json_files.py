@@ -56,7 +56,8 @@ def read_json(file: File, source: Source, columns: Columns) -> Rows:
     is_guessed = not source.column and not is_named(column, None)
     for unit, number, record in chain(head, records):
         # A field that was taken because it was the only one may turn out to be a URL or a title.
-        if is_guessed and isinstance(record, dict) and (others := record.keys() - fields.keys()):
+        if is_guessed and isinstance(record, dict) and record.keys() - fields.keys():
+            others = record.keys() - fields.keys()
             raise AdaptError(
                 f"{file.path}, {unit} {number}: {column!r} is not the only field in this record. "
                 f"Set the source's `column` to the one with the text: {[column, *sorted(others)]}."
