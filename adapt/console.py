@@ -1,4 +1,4 @@
-"""The terminal or notebook: results go to standard output, progress to standard error."""
+"""Output to a terminal or notebook. Results go to standard output, and progress to standard error."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ def show_log() -> None:
 
 
 def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
-    """A bar that stays away for quick work, and redraws rarely in a log file."""
+    """Return a progress bar that stays hidden for quick work and is rarely redrawn in a log file."""
     interval = 0.2 if sys.stderr.isatty() or _in_notebook() else 30
     defaults = {"mininterval": interval, "maxinterval": 60, "delay": BAR_DELAY, "dynamic_ncols": True}
     hidden = {} if _is_first_rank() else {"disable": True}
@@ -48,7 +48,7 @@ def format_size(size: int) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print cells as the text that they are: the first column to the left, numbers to the right."""
+    """Print cells as plain text, with the first column aligned left and the others right."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either whole or absent, and digests of content."""
+"""Atomic writes, which a crash leaves either complete or absent, and digests of files."""
 
 import errno
 import hashlib
@@ -16,23 +16,23 @@ from adapt.errors import AdaptError
 
 Json = dict[str, Any]
 Digests = dict[str, str]
-"""Of a folder's files, by their paths within it."""
+"""The digests of a folder's files, by relative path."""
 
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 def draft_of(path: Path) -> Path:
-    """The name under which `path` is written until it is complete."""
+    """Return the name under which `path` is written until it is complete."""
     return path.with_name(f".{path.name}.partial")
 
 
 def discard(folder: Path) -> None:
-    """Remove a folder, without a moment at which half of it stands under its own name."""
-    doomed = folder.with_name(f".{folder.name}.discarded")
-    shutil.rmtree(doomed, ignore_errors=True)
+    """Remove a folder. It is renamed first, so that a crash cannot leave a part of it under its name."""
+    renamed = folder.with_name(f".{folder.name}.discarded")
+    shutil.rmtree(renamed, ignore_errors=True)
     if folder.exists():
-        folder.rename(doomed)
-        shutil.rmtree(doomed)
+        folder.rename(renamed)
+        shutil.rmtree(renamed)
 
 
 def promote(draft: Path, folder: Path) -> None:
@@ -66,19 +66,21 @@ def atomic_folder(folder: Path, *, resumes: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def _explain_full_disk(path: Path) -> Iterator[None]:
-    """safetensors, torch and `copytree` each raise an error of their own, with the system's words in it."""
+    """Turn a full disk into an AdaptError.
+
+    safetensors, torch and `copytree` each raise their own error type, so this looks for the system's message.
+    """
     try:
         yield
     except AdaptError:
         raise
     except Exception as error:
-        if not (
-            cause := next((words for words in _NO_ROOM if words in f"{error} {error.__context__}"), None)
-        ):
-            raise
-        raise AdaptError(
-            f"Cannot write {path} ({cause}). Make room, and the same command goes on."
-        ) from error
+        for cause in _NO_ROOM:
+            if cause in f"{error} {error.__context__}":
+                raise AdaptError(
+                    f"Cannot write {path} ({cause}). Free some disk space, then run the same command again."
+                ) from error
+        raise
 
 
 def require_unused(folder: Path) -> None:
@@ -104,7 +106,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_record(path: Path, *keys: str) -> Json | None:
-    """An object that adapt wrote with those keys, or None if it is missing or damaged."""
+    """Return the JSON object in `path`, or None if it is missing, damaged or lacks one of `keys`."""
     try:
         record = read_json(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -127,9 +129,10 @@ def folder_digests(folder: Path, *, but: str = "") -> Digests:
 
 
 def changed_files(folder: Path, digests: Digests) -> Iterator[Path]:
-    """The files that are missing, or no longer have their digest."""
+    """Yield the files that are missing or do not match their digest."""
     for name, digest in digests.items():
-        if not (path := folder / name).is_file() or file_digest(path) != digest:
+        path = folder / name
+        if not path.is_file() or file_digest(path) != digest:
             yield path
 
 

@@ -1,11 +1,12 @@
-"""Models and datasets by name: a folder as it is, or a Hub repository at a pinned commit."""
+"""Access to the Hugging Face Hub: clear errors, retries, and models and datasets at pinned commits."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import tenacity
 
 from adapt.console import BAR_DELAY, log
 from adapt.errors import AdaptError
@@ -31,15 +32,17 @@ _WEIGHT_FILES = ("generation_config.json", "model*.safetensors", "model.safetens
 PROCESSOR_FILES = ("*processor_config.json",)
 NOTICE_FILES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
-# The client's own policy for file transfers, which it does not apply to its other requests.
+# The Hub client retries file transfers in this way, but not its other requests.
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
-_BACKOFF_SECONDS = (1, 2, 4, 8, 8)
+_MAX_ATTEMPTS, _MAX_BACKOFF_SECONDS = 6, 8
+# The sum of the waits between those attempts. A request that takes this long has probably retried by itself.
+_SLOW_REQUEST_SECONDS = 23
 
 T = TypeVar("T")
 
 
 class HubUnavailable(AdaptError):
-    """The Hub is down, busy or out of reach, which may pass. `wait` is how many seconds it asked for."""
+    """The Hub is down, busy or unreachable, perhaps briefly. It asked for a pause of `wait` seconds."""
 
     def __init__(self, message: str, wait: int = 0) -> None:
         super().__init__(message)
@@ -48,7 +51,7 @@ class HubUnavailable(AdaptError):
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
-    """Turn the Hub client's errors about `what` into a cause and a remedy."""
+    """Turn the Hub client's errors about `what` into AdaptErrors that say what to do."""
     from huggingface_hub import errors
 
     try:
@@ -75,7 +78,7 @@ def explained(what: str) -> Iterator[None]:
 
 
 def _refusal_behind(error: BaseException | None) -> "HfHubHTTPError | None":
-    """The client and `datasets` try other ways after a refusal, and then blame the connection or a file."""
+    """Find the HTTP error behind `error`. The client and `datasets` report it as a network or file error."""
     from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
     while error and (not isinstance(error, HfHubHTTPError) or isinstance(error, RemoteEntryNotFoundError)):
@@ -95,7 +98,7 @@ def _refusal(what: str, error: "HfHubHTTPError") -> AdaptError:
     limit, retry_after = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
     wait = int(retry_after) if retry_after.isdecimal() else 0
     if status != 429:
-        return HubUnavailable(f"{cause} The fault is the Hub's: try again later.", wait)
+        return HubUnavailable(f"{cause} The problem is on the Hub's side. Try again later.", wait)
     return HubUnavailable(
         f"{cause} You have reached its rate limit. Wait five minutes or, for a higher limit, {_LOG_IN}.",
         limit.reset_in_seconds if limit and not limit.remaining else wait,
@@ -103,29 +106,37 @@ def _refusal(what: str, error: "HfHubHTTPError") -> AdaptError:
 
 
 def retried(what: str, request: Callable[[], T], *, only_if_quick: bool = False) -> T:
-    """Make a request about `what` that is safe to repeat, and repeat it while the Hub is unavailable.
+    """Make a request about `what`, and retry it while the Hub is unavailable. It must be safe to repeat.
 
-    `only_if_quick` is for a library that repeats some of its requests itself: the waits would multiply.
+    Pass `only_if_quick` for a library that retries some requests itself, or the waits would multiply.
     """
     from huggingface_hub import is_offline_mode
 
-    for backoff in () if is_offline_mode() else _BACKOFF_SECONDS:
-        began = time.monotonic()
-        try:
-            with explained(what):
-                return request()
-        except HubUnavailable as error:
-            if only_if_quick and time.monotonic() - began >= sum(_BACKOFF_SECONDS):
-                raise
-            log.info("The Hub is unavailable. Trying again in %d s.", backoff + error.wait)
-            time.sleep(backoff + error.wait)
-    with explained(what):
-        return request()
+    def gives_up(state: tenacity.RetryCallState) -> bool:
+        is_slow = (state.seconds_since_start or 0) - state.idle_for >= _SLOW_REQUEST_SECONDS
+        return is_offline_mode() or state.attempt_number >= _MAX_ATTEMPTS or (only_if_quick and is_slow)
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(HubUnavailable),
+        stop=gives_up,
+        wait=_seconds_to_wait,
+        before_sleep=lambda state: log.info(
+            "The Hub is unavailable. Trying again in %d s.", state.upcoming_sleep
+        ),
+        reraise=True,
+    )(explained(what)(request))
+
+
+def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
+    """Return an exponential backoff plus the pause that the Hub asked for."""
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, HubUnavailable)
+    return tenacity.wait_exponential(max=_MAX_BACKOFF_SECONDS)(state) + error.wait
 
 
 @contextmanager
 def despite_outage(consequence: str) -> Iterator[None]:
-    """For what a run can go on without: if the Hub is unavailable, the block ends in a warning."""
+    """End the block with a warning instead of an error if the Hub is unavailable."""
     try:
         yield
     except AdaptError as error:
@@ -138,11 +149,11 @@ def despite_outage(consequence: str) -> Iterator[None]:
 
 
 def open_repository(name: str) -> tuple[str, bool, str]:
-    """Make sure of a repository that can be written to. Returns its id, if it is private, and its commit."""
+    """Create the repository if needed and check write access. Return its id, privacy and latest commit."""
     from huggingface_hub import HfApi
 
     api, what = HfApi(), f"writing to {name}"
-    # Nothing but creating a repository proves the right to create it.
+    # The only way to check the right to create a repository is to create it.
     repo = retried(what, partial(api.create_repo, name, private=True, exist_ok=True)).repo_id
     retried(what, partial(api.auth_check, repo, write=True))
     info = retried(what, partial(api.model_info, repo))
@@ -150,7 +161,7 @@ def open_repository(name: str) -> tuple[str, bool, str]:
 
 
 def repository_files(repo: str, commit: str) -> dict[str, "RepoFile"]:
-    """A model repository's files at that commit, by their paths."""
+    """Return a model repository's files at that commit, by path."""
     from huggingface_hub.hf_api import HfApi, RepoFile
 
     tree = partial(HfApi().list_repo_tree, repo, revision=commit, recursive=True)
@@ -168,7 +179,7 @@ class PinnedHub:
         self.pins = dict(pins or {})
 
     def fetch_model(self, name: str, *, weights: bool) -> Path:
-        """The folder that holds a model's tokenizer and config and, if asked, its weights."""
+        """Return the folder that holds a model's tokenizer and config and, if asked, its weights."""
         folder = locate(name) if name.startswith("~") else Path(name)
         if folder.is_file() or (not folder.exists() and (folder.is_absolute() or name.startswith("."))):
             raise AdaptError(f"There is no folder at {name}. Give a model's folder or its Hub id.")
@@ -178,12 +189,12 @@ class PinnedHub:
         if weights and not ((folder / "config.json").is_file() and any(folder.glob("model*.safetensors"))):
             raise AdaptError(
                 f"{name} holds no model: config.json and model.safetensors are needed. "
-                "A tokenizer alone serves a run with `--until tokenizer` or `training.stages=[]`."
+                "A tokenizer alone is enough only with `--until tokenizer` or `training.stages=[]`."
             )
         return folder
 
     def fetch_notices(self, name: str | None) -> Path | None:
-        """The folder with a model's licence. A finished run outlives its models, so it may be missing."""
+        """Return the folder with a model's licence, or None if the model can no longer be read."""
         try:
             return self.fetch_model(name, weights=False) if name else None
         except AdaptError as error:
@@ -193,7 +204,7 @@ class PinnedHub:
             return None
 
     def identify_model(self, name: str, *, weights: bool) -> str | dict[str, str]:
-        """What changes when a fetched model does: its commit, or the digests of its files."""
+        """Return a value that changes when the model does: its commit, or the digests of its files."""
         if commit := self.pins.get(f"model:{name}"):
             return commit
         patterns = _WEIGHT_FILES if weights else _TOKENIZER_FILES
@@ -202,7 +213,7 @@ class PinnedHub:
         }
 
     def pin_source(self, source: Source) -> Source:
-        """A Hub dataset with its commit as its `revision`, so that readers need know nothing of pins."""
+        """Return the source with `revision` set to its pinned commit, if it is a Hub dataset."""
         if not source.dataset:
             return source
         key = f"dataset:{source.dataset}@{source.revision or 'main'}"
@@ -221,7 +232,7 @@ class PinnedHub:
         return source.model_copy(update={"revision": self.pins[key]})
 
     def pin_data(self, data: Data) -> Data:
-        """Pin the corpus's sources. Conversations are left, since only a run that trains reads them."""
+        """Pin the corpus's sources, except for conversations, which only a run that trains reads."""
         keys = ("target", "parallel", "dictionary", "replay")
         lists = {key: tuple(map(self.pin_source, getattr(data, key))) for key in keys}
         eval_sets = {name: self.pin_source(source) for name, source in data.eval.items()}
@@ -247,15 +258,15 @@ def _download(name: str, commit: str | None, *, weights: bool) -> Path:
     try:
         return Path(str(retried(f"The model {name}", partial(snapshot, allow_patterns=wanted))))
     except HubUnavailable as error:
-        with suppress(LocalEntryNotFoundError):  # What transformers has cached lacks the card and licence.
+        with suppress(LocalEntryNotFoundError):  # transformers caches a model without its card and licence.
             folder = Path(str(snapshot(allow_patterns=needed, local_files_only=True)))
-            log.warning("Going on with the cached files of %s, which may lack its licence. %s", name, error)
+            log.warning("Using the cached files of %s, which may lack its licence. %s", name, error)
             return folder
         raise
 
 
 def delayed_progress_bar() -> type:
-    """The client's progress bar, kept away until a fetch has taken longer than one from the cache does."""
+    """Return a progress bar class for the Hub client that stays hidden for quick, cached fetches."""
     from huggingface_hub.utils import tqdm
 
     class DelayedProgressBar(tqdm):

@@ -114,19 +114,22 @@ def test_a_refusal_is_named_though_datasets_blames_the_network_for_it(hub, monke
         try:
             HfApi().model_info("someone/tiny")
         except HfHubHTTPError:
-            clock[0] += spent
+            clock.append(spent)
+            requests.append(spent)
             raise ConnectionError("Server Disconnected") from None
 
-    clock = [0]
+    clock, requests = [], []
     hub.stand_in(monkeypatch, tmp_path)
     hub.faults = itertools.repeat((429, {}))
-    monkeypatch.setattr("adapt.hub.time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None))
+    fake_time = SimpleNamespace(monotonic=lambda: sum(clock), sleep=clock.append)
+    monkeypatch.setattr("tenacity.time", fake_time)
+    monkeypatch.setattr("tenacity.nap.time", fake_time)
     # The second time, it has waited by itself.
     for spent, attempts in ((1, 6), (60, 1)):
-        clock[0] = 0
+        requests.clear()
         with pytest.raises(HubUnavailable, match="rate limit"):
             retried("The dataset", blame_the_network, only_if_quick=True)
-        assert clock[0] == attempts * spent
+        assert requests == [spent] * attempts
 
 
 def test_a_cached_model_needs_no_hub_even_without_its_card(hub, call):
@@ -134,7 +137,7 @@ def test_a_cached_model_needs_no_hub_even_without_its_card(hub, call):
     Path(folder, "README.md").unlink()
     hub.faults = itertools.repeat((500, {}))
     found, _, errors = call(FETCH_MODEL)
-    assert found == folder and "Going on with the cached files" in errors
+    assert found == folder and "Using the cached files" in errors
 
 
 def test_an_outage_puts_off_the_check_of_the_repository(hub, call):

@@ -1,1 +1,1 @@
-"""The result as others meet it: its model card and licence, the HTML report, the Hub upload and GGUF."""
+"""Publishing a result: its model card and licence, the HTML report, the Hub upload and the exports."""

@@ -1,6 +1,6 @@
-"""A run as a peft adapter of its base: the LoRA matrices, and the rows of the tokens that are new or changed.
+"""Exporting a run as a peft adapter of its base: LoRA matrices, and the rows of new or changed tokens.
 
-It is what differs between the base and the result, so it also carries what an initialiser has changed.
+The adapter is the difference between the base and the result, so it includes what an initialiser changed.
 """
 
 import warnings
@@ -22,7 +22,7 @@ from adapt.hub import PinnedHub
 from adapt.model.layers import text_backbone
 from adapt.model.loading import UNWRAPPED, follow_umask, is_tied, load_config, load_model
 from adapt.model.quantization import linear_layers, preload_bitsandbytes
-from adapt.release.agreement import MOST_DIVERGENCE, Reference, compare
+from adapt.release.agreement import MAX_DIVERGENCE, Reference, compare
 from adapt.runs.checkpoints import lineage_of, verify_checkpoints
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import require_undamaged
@@ -49,7 +49,7 @@ def export_adapter(
 ) -> None:
     """Write an adapter and its tokenizer, which peft's `AutoPeftModelForCausalLM` loads.
 
-    It is refused unless it predicts `texts`, which are by role, as the whole model does.
+    The export is refused unless the adapter's predictions on `texts` (keyed by role) match the model's.
     """
     if not base_name:
         raise _refusal("This run has no `model.base`")
@@ -100,10 +100,10 @@ def _check(
     if not agreement.is_same_model:
         raise AdaptError(
             "Loaded with peft, the adapter does not predict what the model does: they differ by "
-            f"{agreement.divergence:.3f} nats per token, and the limit is {MOST_DIVERGENCE}. "
+            f"{agreement.divergence:.3f} nats per token, and the limit is {MAX_DIVERGENCE}. "
             "Export the whole model, without --adapter."
         )
-    log.info("They agree, to %.4f nats per token.", agreement.divergence)
+    log.info("Their predictions differ by only %.4f nats per token.", agreement.divergence)
 
 
 def _check_stages(folder: RunFolder, plan: Plan, step: int) -> None:
@@ -115,7 +115,7 @@ def _check_stages(folder: RunFolder, plan: Plan, step: int) -> None:
 
 
 def _resized_base(path: Path, folder: RunFolder) -> PreTrainedModel:
-    """The base as peft will have it, but with NaN in the added rows, which thus count as changed."""
+    """Load the base and resize it as peft will. The added rows are NaN, so that they count as changed."""
     if (model_type := load_config(path).model_type) in UNWRAPPED:
         raise _refusal(f"The result is the language model of a {model_type} model, without its wrapper")
     base = load_model(path)
@@ -128,7 +128,7 @@ def _resized_base(path: Path, folder: RunFolder) -> PreTrainedModel:
 
 
 def _modules_to_save(base: PreTrainedModel, initial: PreTrainedModel) -> list[str]:
-    """Those that the adapter must hold whole, as neither rows nor LoRA give their weights."""
+    """Return the modules that the adapter must store in full, because rows and LoRA cannot express them."""
     by_token, whole = set(token_parameters(initial)), []
     for name, weight in initial.named_parameters():
         original, owner = base.get_parameter(name), name.rpartition(".")[0]
@@ -137,10 +137,10 @@ def _modules_to_save(base: PreTrainedModel, initial: PreTrainedModel) -> list[st
         if weight in by_token or torch.equal(weight, original):
             continue
         if any(initial.get_submodule(owner).children()):
-            raise _refusal(f"`embeddings.init` has changed {name}, which is in no layer of its own")
+            raise _refusal(f"`embeddings.init` has changed {name}, which has no layer of its own")
         whole.append(owner)
     embedding, head = initial.get_input_embeddings(), initial.get_output_embeddings()
-    # peft's rows follow the base in what is tied, and leave a bias out.
+    # peft's trainable tokens keep the base's tying, and do not cover a bias.
     if is_tied(base) and not is_tied(initial):
         whole += _names(initial, [embedding, head])
     elif head.bias is not None:
@@ -149,7 +149,7 @@ def _modules_to_save(base: PreTrainedModel, initial: PreTrainedModel) -> list[st
 
 
 def _lora_factors(folder: RunFolder, plan: Plan, step: int, model: PreTrainedModel) -> Factors:
-    """The sum of several stages' products is one product, of their matrices side by side."""
+    """Combine the LoRA stages into one. A sum of products is the product of the concatenated matrices."""
     begun = zip(plan.stages, lineage_of(folder.checkpoints, step), strict=False)
     stages = [Learnt(folder.checkpoints, at).lora for stage, at in begun if stage.settings.train == "lora"]
     (prefix,) = _names(model, [text_backbone(model)])
@@ -183,7 +183,7 @@ def _save(
 
     rows = _changed_rows(base, result, whole)
     rank = max((len(a) for a, _ in factors.values()), default=1)
-    # peft wants a layer to adapt. One that is left as it starts changes nothing.
+    # peft needs at least one target layer. An untrained LoRA on it changes nothing.
     layers = _names(base, linear_layers(text_backbone(base)).values())
     targets = list(factors) or [next(name for name in layers if name not in whole)]
     config = LoraConfig(

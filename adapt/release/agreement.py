@@ -18,15 +18,15 @@ from transformers import PreTrainedModel
 from adapt.model.loading import context_length
 from adapt.tokenizer import PROBES, TextTokenizer
 
-MOST_DIVERGENCE = 0.01
+MAX_DIVERGENCE = 0.01
 """In nats per token. Rounding to 16 bits stays well below this, and a lost layer or LM head far above it."""
 
-_WINDOW, _WINDOWS = 512, 2  # Of each kind of text. A laptop scores that in minutes with a large model.
+_WINDOW, _WINDOWS = 512, 2  # For each kind of text. With a large model, this takes a laptop minutes.
 _LOGIT_RANGE = 16  # llama.cpp saves no logit that is further than this below the largest.
 
 
 class Reference:
-    """A model in transformers, on the CPU. This uses the model up.
+    """A model in transformers, on the CPU. The model is modified in place, so do not reuse it.
 
     It computes in fp32, since most CPUs are slow in 16 bits. A weight is converted only while it is in use,
     so the model needs little more memory than its file.
@@ -63,7 +63,8 @@ class Reference:
         """Return by what share the loss on a text rises when the model reads it as `theirs`."""
         before = after = 0.0
         for our_ids, their_ids in _same_passages(self.tokenizer, ours, theirs, self.window // 2):
-            before += (loss := self._loss(our_ids))
+            loss = self._loss(our_ids)
+            before += loss
             after += loss if their_ids == our_ids else self._loss(their_ids)
         return after / before - 1
 
@@ -87,16 +88,19 @@ class Agreement:
 
     @property
     def is_same_model(self) -> bool:
-        return self.divergence <= MOST_DIVERGENCE  # NaN fails this too.
+        return self.divergence <= MAX_DIVERGENCE  # NaN fails this too.
 
     @property
     def cost(self) -> float:
-        """The share by which the export's bits per byte are higher."""
+        """Return the relative increase in bits per byte from the model to its export."""
         return self.exported_bits_per_byte / self.own_bits_per_byte - 1
 
 
 def compare(reference: Reference, predictions: Iterable[tuple[Sequence[int], Tensor]]) -> Agreement:
-    """`predictions` has the ids of each window, and the export's log-probabilities for its last tokens."""
+    """Compare an export's predictions with the reference's.
+
+    `predictions` has the ids of each window, and the export's log-probabilities for its last tokens.
+    """
     divergence = own_loss = exported_loss = 0.0
     scored: list[int] = []
     for ids, exported in predictions:

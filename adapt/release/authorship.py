@@ -1,4 +1,4 @@
-"""Whether a model card is as adapt wrote it, or somebody's own work that must be kept.
+"""Telling a model card that adapt generated from one that a user wrote or edited, which must be kept.
 
 A generated card ends in a comment with the digest of its text. That travels with the card, so any machine
 can tell whether the one on the Hub has been edited.
@@ -24,7 +24,7 @@ def save_card(folder: Path, text: str) -> None:
 
 
 def has_own_card(folder: Path) -> bool:
-    """Whether the folder has a card that the user wrote or edited."""
+    """Return whether the folder has a card that the user wrote or edited."""
     card, digest = folder / CARD, folder / _DIGEST_FILE
     if not card.exists() or is_generated(card):
         return False

@@ -20,7 +20,7 @@ from adapt.runs.resume import TrainingRecord
 from adapt.runs.steps import require_undamaged, step_record
 from adapt.training.plan import Plan
 
-# Of each kind of text, this much must get the same ids from llama.cpp as from the model's own tokenizer.
+# How much of each kind of text is used to compare llama.cpp's token ids with the model's own.
 _GGUF_CHECK_BYTES = 100_000
 
 
@@ -43,7 +43,8 @@ def export(
         raise AdaptError(f"{root} holds no checkpoint. Give the folder of a run that has trained.")
     require_unused(destination)
     recipe = load_recipe(folder.recipe)
-    if not wanted and (step := _delivered_step(folder)) is not None:
+    step = None if wanted else _delivered_step(folder)
+    if step is not None:
         write_model = partial(_copy_model, folder.model)
     else:
         step = _checkpoint_step(folder, wanted)
@@ -67,7 +68,7 @@ def export(
 
 
 def _delivered_step(folder: RunFolder) -> int | None:
-    """The step that `model/` holds, unless training has gone on since."""
+    """Return the step that `model/` holds, or None if there is no model or training has continued since."""
     if not folder.model.exists():
         return None
     summary = step_record(folder.model)["summary"]
@@ -82,7 +83,8 @@ def _checkpoint_step(folder: RunFolder, wanted: str | None) -> int:
         return steps[-1]
     best = best_checkpoint(folder.checkpoints)
     choices = ({"best": best.step} if best else {}) | {str(step): step for step in steps}
-    if (step := choices.get(wanted.removeprefix("step-").lstrip("0"))) is None:
+    step = choices.get(wanted.removeprefix("step-").lstrip("0"))
+    if step is None:
         raise AdaptError(f"{folder.root} has no checkpoint {wanted}. It has: {', '.join(choices) or 'none'}.")
     return step
 
@@ -129,7 +131,7 @@ def _write_gguf(folder: RunFolder, write_model: Callable[[Path], None], file: Pa
 
 
 def _check_texts(folder: RunFolder) -> dict[str, list[str]]:
-    """Held-out text by role, and then some training text, since a small corpus holds out very little."""
+    """Return texts by role: held-out text, then training text, since a small corpus holds out little."""
     splits, texts = Corpus(folder.corpus), {}
     roles: tuple[Role, ...] = ("target", "replay")
     for role in roles:

@@ -1,9 +1,9 @@
-"""GGUF export through llama.cpp's own converter, and only if llama.cpp then gives the model's token ids.
+"""GGUF export with llama.cpp's converter, and a check that llama.cpp gives the model's token ids.
 
-A GGUF file does not hold its pre-tokenizer, only the name of one that is built into llama.cpp. With the
-wrong one, the model still runs, but on tokens that it never learnt. So every conversion is followed by
-`llama-tokenize` on text from the corpus. A single id that differs is a refusal, unless the pre-tokenizer
-needs a stand-in (`stand_in.py`): then a few may, and are counted. `gguf_weights.py` checks the weights.
+A GGUF file does not hold its pre-tokenizer, only the name of one that is built into llama.cpp. With the wrong
+one the model still runs, but on tokens that it was not trained on. So every conversion is followed by
+`llama-tokenize` on text from the corpus. The export is refused if a single id differs, unless the
+pre-tokenizer needs a stand-in (`stand_in.py`), where a few may. `gguf_weights.py` checks the weights.
 """
 
 import json
@@ -17,8 +17,8 @@ from adapt.console import log
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.release.llama_cpp import LlamaCpp
-from adapt.release.modelfile import assistant_template, stop_tokens
-from adapt.release.stand_in import MOST_CHANGED, StandIn, changed_share
+from adapt.release.modelfile import stop_tokens, usable_chat_template
+from adapt.release.stand_in import MAX_CHANGED, StandIn, changed_share
 from adapt.tokenizer import BYTE_TOKEN, CONFIG, PROBES, SENTENCEPIECE, TextTokenizer, llama_cpp_pre_tokenizers
 from adapt.tokenizer import load as load_tokenizer
 
@@ -45,37 +45,37 @@ _BASE_PRE_TOKENIZERS = {
     "tekken": [rf"{_CASED_WORD}|\p{{N}}|{_SIGNS}[\r\n/]*|{_SPACES}"],
     "gpt-4o": [rf"{_CASED_WORD}{_CONTRACTION}?|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|{_SPACES}"],
 }
-# Texts on which the built-in pre-tokenizers disagree, so that the choice does not hang on the corpus.
-_TELLING_TEXTS = (*PROBES, "camelCase WE'LL", "a.\n/b", "ಮಳೆಗಾಲ", "x 1 22", "end.\n\n", "東京a")
+# Texts on which the built-in pre-tokenizers disagree, so that the choice does not depend on the corpus.
+_DISTINGUISHING_TEXTS = (*PROBES, "camelCase WE'LL", "a.\n/b", "ಮಳೆಗಾಲ", "x 1 22", "end.\n\n", "東京a")
 
 
 def foretell(model: Path, texts: Sequence[str], summary: Json) -> None:
-    """Say before training what a stand-in will cost. It needs no llama.cpp."""
+    """Log the share of tokens that will differ in a GGUF export. This does not need llama.cpp."""
     if not _needs_stand_in(summary):
         return
     ours, sample = load_tokenizer(model), ["\n".join(texts)]
     theirs = TextTokenizer.from_spec(_stand_in(ours).spec)
     changed = changed_share(ours, ours.encode(sample)[0], theirs.encode(sample)[0])
-    cost = f"As GGUF, {changed:.1%} of the tokens of held-out text will be cut otherwise"
-    if changed > MOST_CHANGED:
+    cost = f"As GGUF, {changed:.1%} of the tokens of held-out text will be split differently"
+    if changed > MAX_CHANGED:
         log.warning("%s, too many to export. If you want GGUF, set `tokenizer.splitter: llama.cpp`.", cost)
     else:
         log.info("%s.", cost)
 
 
 def check_tokenizer(tools: LlamaCpp, model: Path, texts: Sequence[str], summary: Json) -> None:
-    """Refuse a tokenizer that llama.cpp cannot follow, before any weights are touched.
+    """Refuse a tokenizer that llama.cpp cannot reproduce, before any weights are converted.
 
-    `texts` come from the corpus. `summary` is the tokenizer step's, and gives a refusal its remedy.
+    `texts` come from the corpus. `summary` is the tokenizer step's, and decides the advice in an error.
     """
     tokenizer = load_tokenizer(model)
     # What is not byte-level is converted as SentencePiece, which needs an unknown token.
     lacks_unknown = not tokenizer.spelling.byte_level and tokenizer.unknown_id is None
     # llama.cpp may agree with a unigram on a sample by luck, and would still tokenize other text wrongly.
     if summary["method"] == "unigram" or lacks_unknown:
-        raise AdaptError(f"llama.cpp cannot cut text as this tokenizer does.\n{_remedy(tokenizer, summary)}")
+        raise AdaptError(f"llama.cpp cannot reproduce this tokenizer.\n{_remedy(tokenizer, summary)}")
     if _normalizes_to_nfc(tokenizer):
-        log.warning("The tokenizer brings text to NFC, and llama.cpp does not. Give it text in NFC.")
+        log.warning("The tokenizer normalises text to NFC, and llama.cpp does not. Give it text in NFC.")
     with TemporaryDirectory() as folder:
         file = Path(folder, "vocabulary.gguf")
         _convert(tools, model, tokenizer, texts, summary, file, "--vocab-only")
@@ -85,23 +85,23 @@ def check_tokenizer(tools: LlamaCpp, model: Path, texts: Sequence[str], summary:
 def write_gguf(tools: LlamaCpp, model: Path, texts: Sequence[str], summary: Json, file: Path) -> str:
     """Convert the model in its own precision, and check the file as `check_tokenizer` does.
 
-    Returns llama.cpp's name for the pre-tokenizer.
+    Return llama.cpp's name for the pre-tokenizer.
     """
     tokenizer = load_tokenizer(model)
     name = _convert(tools, model, tokenizer, texts, summary, file, f"--model-name={file.stem}")
     count, changed = _compare_ids(tools, file, tokenizer, texts, summary)
-    log.info("llama.cpp gives %s of %s ids on text from the corpus.", f"{count - changed:,}", f"{count:,}")
+    log.info("llama.cpp matches %s of %s token ids on corpus text.", f"{count - changed:,}", f"{count:,}")
     return name
 
 
 def needs_recent_ollama(model: Path, pre_tokenizer: str, summary: Json) -> bool:
-    """Whether Ollama before 0.30 would cut text into other tokens than llama.cpp does."""
+    """Return whether Ollama before 0.30 would tokenize text differently from llama.cpp."""
     model_type = read_json(model / "config.json")["model_type"]
     if not model_type.startswith(_OLLAMA_ENGINE_FAMILIES):
         return pre_tokenizer == "qwen35"  # Its copy of llama.cpp lacks that one.
-    has_base_s_cuts = summary["method"] == "keep" or summary.get("splitter") == "base"
+    splits_like_base = summary["method"] == "keep" or summary.get("splitter") == "base"
     # That engine also has its own SentencePiece, whose ids this export cannot check.
-    return not (has_base_s_cuts and load_tokenizer(model).spelling.byte_level)
+    return not (splits_like_base and load_tokenizer(model).spelling.byte_level)
 
 
 def _stand_in(tokenizer: TextTokenizer) -> StandIn:
@@ -113,9 +113,9 @@ def _needs_stand_in(summary: Json) -> bool:
 
 
 def pre_tokenizer_name(tokenizer: TextTokenizer, texts: Sequence[str]) -> str:
-    """llama.cpp's name for the pre-tokenizer that splits the most texts as this byte-level tokenizer does."""
+    """Return the name of llama.cpp's pre-tokenizer that agrees best with this byte-level tokenizer."""
     ours = tokenizer.backend.pre_tokenizer
-    expected = {text: ours.pre_tokenize_str(text) for text in (*_TELLING_TEXTS, *texts)}
+    expected = {text: ours.pre_tokenize_str(text) for text in (*_DISTINGUISHING_TEXTS, *texts)}
     agreement = {
         name: sum(candidate.pre_tokenize_str(text) == words for text, words in expected.items())
         for name, candidate in _built_in_pre_tokenizers().items()
@@ -124,7 +124,7 @@ def pre_tokenizer_name(tokenizer: TextTokenizer, texts: Sequence[str]) -> str:
 
 
 def _built_in_pre_tokenizers() -> dict[str, pre_tokenizers.PreTokenizer]:
-    """Those of the common bases, then those that `tokenizer.splitter: llama.cpp` chooses from."""
+    """Return the common bases' pre-tokenizers, then those that `splitter: llama.cpp` chooses from."""
     built_in: dict[str, pre_tokenizers.PreTokenizer] = {}
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     for name, patterns in _BASE_PRE_TOKENIZERS.items():
@@ -146,7 +146,7 @@ def _convert(
     file: Path,
     option: str,
 ) -> str:
-    """Returns llama.cpp's name for the pre-tokenizer."""
+    """Run the converter, and return llama.cpp's name for the pre-tokenizer."""
     with TemporaryDirectory() as temporary:
         # The converter takes metadata from the folder's name, which therefore must not be a random one.
         folder = Path(temporary, file.stem)
@@ -155,7 +155,7 @@ def _convert(
             stand_in = _stand_in(tokenizer)
             name, spec = stand_in.name, read_json(model / "tokenizer.json")
             spec["model"]["merges"] = stand_in.spec["model"]["merges"]
-            write_json(folder / "tokenizer.json", spec)  # This replaces the link, and spares its target.
+            write_json(folder / "tokenizer.json", spec)  # This replaces the link, not the file behind it.
         else:
             name = pre_tokenizer_name(tokenizer, texts) if tokenizer.spelling.byte_level else "default"
         tools.convert(folder, name, file, option)
@@ -166,7 +166,7 @@ def _write_converter_input(model: Path, tokenizer: TextTokenizer, folder: Path) 
     """Link the model's files into `folder`, and state there what the converter would otherwise guess."""
     folder.mkdir()
     config, left_out = read_json(model / CONFIG), [CONFIG, SENTENCEPIECE]
-    if not assistant_template(model):  # llama.cpp and Ollama would start a chat with any file that has one.
+    if not usable_chat_template(model):  # llama.cpp and Ollama would start a chat with any file that has one.
         config.pop("chat_template", None)
         left_out += ["chat_template.jinja", "chat_template.json", "additional_chat_templates"]
     for path in model.iterdir():
@@ -187,7 +187,7 @@ def _write_converter_input(model: Path, tokenizer: TextTokenizer, folder: Path) 
 
 
 def _as_sentencepiece(tokenizer: TextTokenizer) -> bytes:
-    """A `.model` file, without which the converter loses the order of a SentencePiece-style BPE's merges."""
+    """Return a `.model` file. Without one, the converter loses the order of a SentencePiece BPE's merges."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
 
     bpe: Json = json.loads(tokenizer.backend.to_str())["model"]
@@ -215,19 +215,21 @@ def _as_sentencepiece(tokenizer: TextTokenizer) -> bytes:
 def _compare_ids(
     tools: LlamaCpp, file: Path, tokenizer: TextTokenizer, texts: Sequence[str], summary: Json
 ) -> tuple[int, int]:
-    """Refuse a file on which `llama-tokenize` differs. Returns how many ids were compared, and differed."""
+    """Refuse a file on which `llama-tokenize` differs. Return the numbers of compared and changed ids."""
     text = "\n".join([*texts, *PROBES])
     if _normalizes_to_nfc(tokenizer):  # llama.cpp does not, and `check_tokenizer` has warned of that.
         text = tokenizer.normalize(text)
     ours, theirs = tokenizer.backend.encode(text), tools.tokenize(file, text)
     if theirs == ours.ids:
         return len(ours), 0
-    if _needs_stand_in(summary) and (share := changed_share(tokenizer, ours.ids, theirs)) <= MOST_CHANGED:
-        return len(ours), round(share * len(ours))
+    if _needs_stand_in(summary):
+        share = changed_share(tokenizer, ours.ids, theirs)
+        if share <= MAX_CHANGED:
+            return len(ours), round(share * len(ours))
     tokens = zip(ours.ids, theirs, ours.offsets, strict=False)
     start = next((offsets[0] for our_id, their_id, offsets in tokens if our_id != their_id), 0)
     raise AdaptError(
-        f"llama.cpp would cut text from the corpus into {len(theirs):,} tokens where the model learnt "
+        f"llama.cpp would split corpus text into {len(theirs):,} tokens where the model expects "
         f"{len(ours):,}, differing first at {text[start : start + 30]!r}.\n{_remedy(tokenizer, summary)}"
     )
 
@@ -237,11 +239,11 @@ def _normalizes_to_nfc(tokenizer: TextTokenizer) -> bool:
 
 
 def _remedy(tokenizer: TextTokenizer, summary: Json) -> str:
-    """The change to the recipe that is likeliest to give a tokenizer that llama.cpp can follow."""
+    """Return advice on the recipe change that is most likely to give a tokenizer that llama.cpp supports."""
     method = summary["method"]
     if method in ("bpe", "unigram"):
         return (
-            "A new tokenizer rarely suits llama.cpp: export this model without --gguf. For GGUF, "
+            "llama.cpp rarely supports a new tokenizer, so export this model without --gguf. For GGUF, "
             "start a run with a `model.base`, no `model.scratch`, and "
             "`tokenizer: {method: extend, splitter: llama.cpp}`."
         )

@@ -1,6 +1,6 @@
 """Checking a GGUF file's predictions in llama.cpp against transformers, before and after quantising.
 
-The converter can leave out a weight or a setting without a word, and the file then runs as another model.
+The converter can silently leave out a weight or a setting, and the file then behaves differently.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,18 +13,18 @@ from adapt import tokenizer
 from adapt.console import format_size, log
 from adapt.errors import AdaptError
 from adapt.model.loading import is_tied, load_model
-from adapt.release.agreement import MOST_DIVERGENCE, Agreement, Reference, compare
+from adapt.release.agreement import MAX_DIVERGENCE, Agreement, Reference, compare
 from adapt.release.llama_cpp import LlamaCpp
 
-# Shares of the bits per byte, for each kind of text. Both are judgements.
-_MOST_COST_OF_OTHER_TOKENS = 0.03
-_MOST_COST_OF_QUANTIZING = 0.10
+# Relative increases in bits per byte, for each kind of text. Both were chosen by judgement, not measured.
+_MAX_COST_OF_OTHER_TOKENS = 0.03
+_MAX_COST_OF_QUANTIZING = 0.10
 
 
 def check_and_quantize(
     tools: LlamaCpp, model: Path, file: Path, texts: Mapping[str, Sequence[str]], kind: str | None
 ) -> Path:
-    """Check `file` on the texts of each role. Given a `kind`, put a checked, quantised file in its place."""
+    """Check `file` on the texts of each role. Given a `kind`, replace it with a checked, quantised file."""
     log.info("Comparing its predictions with those of transformers")
     loaded = load_model(model)
     has_own_head = not is_tied(loaded)
@@ -33,23 +33,23 @@ def check_and_quantize(
     for role, text in samples.items():
         agreement = compare(reference, _predictions(tools, file, reference, text))
         if not agreement.is_same_model:
-            raise _another_model(agreement, loaded.config.model_type, has_own_head=has_own_head)
-        log.info("On %s text they agree, to %.4f nats per token.", role, agreement.divergence)
+            raise _mismatch_error(agreement, loaded.config.model_type, has_own_head=has_own_head)
+        log.info("On %s text they agree to within %.4f nats per token.", role, agreement.divergence)
         _check_other_tokens(tools, file, reference, role, text)
     return _quantize(tools, file, kind, reference, samples) if kind else file
 
 
 def _check_other_tokens(tools: LlamaCpp, file: Path, reference: Reference, role: str, text: str) -> None:
-    """Limit what the model loses where a stand-in pre-tokenizer gives it other tokens than it learnt."""
+    """Refuse the file if the tokens that a stand-in pre-tokenizer changes raise the loss too much."""
     ours, theirs = reference.tokenizer.backend.encode(text).ids, tools.tokenize(file, text)
     if ours == theirs:
         return
     first = 0 if reference.tokenizer.missing_start else 1
     cost = reference.cost_of_other_tokens(ours[first:], theirs[first:])
-    finding = f"llama.cpp cuts some {role} text into other tokens, which costs {cost:+.1%} in bits per byte"
-    if not cost <= _MOST_COST_OF_OTHER_TOKENS:
+    finding = f"llama.cpp tokenizes some {role} text differently, which costs {cost:+.1%} in bits per byte"
+    if not cost <= _MAX_COST_OF_OTHER_TOKENS:
         raise AdaptError(
-            f"{finding}. The limit is {_MOST_COST_OF_OTHER_TOKENS:.0%}.\n"
+            f"{finding}. The limit is {_MAX_COST_OF_OTHER_TOKENS:.0%}.\n"
             "For GGUF, run the recipe again with --restart and `tokenizer.splitter: llama.cpp`."
         )
     log.info("%s.", finding)
@@ -58,7 +58,7 @@ def _check_other_tokens(tools: LlamaCpp, file: Path, reference: Reference, role:
 def _quantize(
     tools: LlamaCpp, file: Path, kind: str, reference: Reference, samples: Mapping[str, str]
 ) -> Path:
-    log.info("Quantising it")
+    log.info("Quantising the model")
     quantized = file.with_stem(f"{file.stem}-{kind.upper()}")
     tools.quantize(file, kind, quantized)
     for role, text in samples.items():
@@ -67,14 +67,14 @@ def _quantize(
             f"Quantising to {kind} takes {role} text from {agreement.own_bits_per_byte:.3f} to "
             f"{agreement.exported_bits_per_byte:.3f} bits per byte ({agreement.cost:+.1%})"
         )
-        if not agreement.cost <= _MOST_COST_OF_QUANTIZING:
+        if not agreement.cost <= _MAX_COST_OF_QUANTIZING:
             raise AdaptError(
-                f"{finding}, and the limit is {_MOST_COST_OF_QUANTIZING:.0%}. Choose a larger type, or "
+                f"{finding}, and the limit is {_MAX_COST_OF_QUANTIZING:.0%}. Choose a larger type, or "
                 "export with --gguf alone."
             )
         log.info("%s.", finding)
     sizes = (format_size(each.stat().st_size) for each in (file, quantized))
-    log.info("It takes the file from %s to %s.", *sizes)
+    log.info("Quantising reduces the file from %s to %s.", *sizes)
     file.unlink()
     return quantized
 
@@ -82,7 +82,7 @@ def _quantize(
 def _predictions(
     tools: LlamaCpp, file: Path, reference: Reference, text: str
 ) -> Iterator[tuple[list[int], Tensor]]:
-    """The ids are llama.cpp's own, so that a difference in the predictions comes from the weights alone."""
+    """Yield llama.cpp's predictions with its own ids, so that any difference comes from the weights."""
     vocabulary = reference.tokenizer
     # llama.cpp needs two whole windows, and drops a last line break from the text.
     text = text.rstrip("\n")
@@ -93,12 +93,12 @@ def _predictions(
         yield ids, torch.from_numpy(log_probabilities)
 
 
-def _another_model(agreement: Agreement, model_type: str, *, has_own_head: bool) -> AdaptError:
-    cause = f"llama.cpp or its converter does not follow something in this {model_type} model."
+def _mismatch_error(agreement: Agreement, model_type: str, *, has_own_head: bool) -> AdaptError:
+    cause = f"llama.cpp or its converter does not support a part of this {model_type} model."
     if has_own_head:
         cause += " It may be the untied LM head, which they ignore in some families, such as Gemma."
     return AdaptError(
-        "The GGUF file would be another model. Its predictions differ from those of transformers by "
-        f"{agreement.divergence:.3f} nats per token, and the limit is {MOST_DIVERGENCE}.\n"
+        "The GGUF file does not match the model. Its predictions differ from those of transformers by "
+        f"{agreement.divergence:.3f} nats per token, and the limit is {MAX_DIVERGENCE}.\n"
         f"{cause} Export the model without --gguf, or try a later llama.cpp."
     )

@@ -2,8 +2,8 @@
 
 This is the table under "Licences" in `docs/publishing.md`. A permissive licence lets the result take
 another. Any other must be kept, and Llama's and Gemma's also prescribe some words. Whatever the licence,
-the models' licence and notice files go with the result. Training data under restrictive terms takes a
-permissive licence's place, unless the recipe names one, and is always mentioned.
+the models' licence and notice files go with the result. Restrictive terms on the training data are always
+mentioned, and they replace a permissive licence unless the recipe names one.
 """
 
 import re
@@ -34,7 +34,7 @@ _META = (
     "{0} is licensed under the {0} Community License, Copyright © Meta Platforms, Inc. All Rights Reserved."
 )
 _GOOGLE = "Gemma is provided under and subject to the Gemma Terms of Use found at ai.google.dev/gemma/terms"
-# Both tables go by the Hub's ids.
+# Both tables use the Hub's licence ids.
 _PERMISSIVE = {"apache-2.0", "mit", "bsd", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0"}
 _TERMS = {
     "llama2": Terms(_META.format("Llama 2")),
@@ -65,7 +65,7 @@ _DATA_NOTICE = "It was trained on data whose terms may also bind you"
 @dataclass(frozen=True)
 class Licence:
     id: str | None = None
-    """As the Hub names it, or None if none is declared."""
+    """The Hub's id for the licence, or None if none is declared."""
     details: Json = field(default_factory=dict)
     """The card's `license_name` and `license_link`, which say what the id `other` stands for."""
     files: tuple[Path, ...] = ()
@@ -90,17 +90,17 @@ _RESTRICTED_BY_DATA = Licence("other", {"license_name": "the-terms-of-its-data"}
 
 @dataclass(frozen=True)
 class InheritedLicences:
-    """The licences of the models that a result holds something of."""
+    """The licences of the models and data that a result is derived from."""
 
     base: Licence = field(default_factory=Licence)
     instruct: Licence | None = None
     data: tuple[str, ...] = ()
     """The `license` of each source that was trained on, if it is restrictive."""
     earlier: Licence = field(default_factory=Licence)
-    """What the result's card named so far. It stands in for an instruct model that cannot be read."""
+    """The licence on the result's existing card. It is used if the instruct model cannot be read."""
 
     def of_result(self, wanted: str | None) -> Licence:
-        """The first licence that must be kept, or else `hub.license`, the data's terms, or the base's."""
+        """Return the first licence that must be kept, else `hub.license`, the data's terms or the base's."""
         for licence in (*self._by_holder.values(), self.earlier):
             if licence.must_be_kept:
                 return licence
@@ -109,7 +109,7 @@ class InheritedLicences:
         return _RESTRICTED_BY_DATA if self.data else self.base
 
     def with_earlier_card(self, result: Path) -> "InheritedLicences":
-        """For an instruct model that cannot be read: keep what the result's card has named so far."""
+        """Add the licence on the result's existing card, in place of an unreadable instruct model's."""
         earlier = read_licence(result)
         return self if earlier.name == _RESTRICTED_BY_DATA.name else replace(self, earlier=earlier)
 
@@ -125,7 +125,7 @@ class InheritedLicences:
 
     @property
     def files(self) -> dict[str, Path]:
-        """The files to copy, by their names in the result. Both models may have a LICENSE."""
+        """Return the files to copy, by their names in the result. Both models may have a LICENSE."""
         files = {path.name: path for path in self.base.files}
         of_base = {path.read_bytes() for path in self.base.files}
         for path in self.instruct.files if self.instruct else ():
@@ -148,7 +148,7 @@ class InheritedLicences:
             write_text(notice, "\n".join([*missing, text]))
 
     def conflicts(self, name: str, wanted: str | None) -> list[str]:
-        """What speaks against publishing the result by this name, under the `wanted` licence."""
+        """Return warnings about publishing the result with this name and the `wanted` licence."""
         result = self.of_result(wanted)
         found = []
         for holder, licence in self._by_holder.items():
@@ -176,7 +176,7 @@ class InheritedLicences:
         return _distinct(found)
 
     def data_conflicts(self, wanted: str | None) -> list[str]:
-        """What the data's terms hold against the `wanted` licence."""
+        """Return warnings about data whose terms conflict with the `wanted` licence."""
         if self.of_result(wanted).id not in _PERMISSIVE:
             return []
         return [
@@ -187,7 +187,7 @@ class InheritedLicences:
 
     @property
     def _by_holder(self) -> dict[str, Licence]:
-        """Each licence, under the words by which a warning names its model."""
+        """Return each licence, keyed by the words that name its model in a warning."""
         if self.instruct:
             return {"The base": self.base, "The instruct model": self.instruct}
         return {"The base": self.base}
@@ -203,7 +203,7 @@ def inherited_licences(recipe: Recipe, base: Path | None, instruct: Path | None)
 
 
 def restrictions(words: str) -> list[str]:
-    """What a licence, given in a user's words, restricts."""
+    """Return the kinds of restriction in a licence that a user described in free text."""
     plain = re.sub(r"[\W_]+", " ", words).casefold().strip()
     return [name for name, pattern in _RESTRICTIONS.items() if pattern.search(plain)]
 
@@ -218,13 +218,12 @@ def _restrictive_terms(recipe: Recipe) -> tuple[str, ...]:
 
 
 def flag_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None = None) -> None:
-    """Warn of what these models' licences hold against publishing at `hub.repo`."""
+    """Warn about licence terms that conflict with publishing at `hub.repo`."""
     if not recipe.hub.repo:
         return
     inherited = inherited_licences(recipe, base, instruct)
-    if (
-        not instruct
-    ):  # Without the instruct model's folder, it would be wrong to warn that it declares nothing.
+    # Without the instruct model's folder, it would be wrong to warn that it declares no licence.
+    if not instruct:
         inherited = replace(inherited, instruct=None)
     conflicts = inherited.data_conflicts(recipe.hub.license)
     if base and derives_from_base(recipe):
@@ -234,19 +233,19 @@ def flag_conflicts(recipe: Recipe, base: Path | None, instruct: Path | None = No
 
 
 def derives_from_base(recipe: Recipe) -> bool:
-    """Whether the result holds anything of the base. A new tokenizer alone does not."""
+    """Return whether the result is derived from the base. A new tokenizer alone is not."""
     return recipe.base is not None and (recipe.trains or recipe.tokenizer.needs_base)
 
 
 def read_licence(model: Path) -> Licence:
-    """The licence that the card in a model's folder declares, with the folder's licence files."""
+    """Return the licence that the card in a model's folder declares, with the folder's licence files."""
     files = tuple(path for pattern in NOTICE_FILES for path in sorted(model.glob(pattern)) if path.is_file())
     card = _card_metadata(model / "README.md")
     details: Json = {key: card[key] for key in ("license_name", "license_link") if key in card}
     declared = card.get("license")
-    if isinstance(declared, list):  # Under several at once, one that must be kept decides.
+    if isinstance(declared, list):  # If there are several, one that must be kept decides.
         declared = min(declared, key=lambda each: each in _PERMISSIVE, default=None)
-    if not declared:  # A copy of Llama without its card still owes Meta's sentence.
+    if not declared:  # A copy of Llama without its card still requires Meta's notice.
         title = _LLAMA_TITLE.search(" ".join(path.read_text("utf-8", "replace") for path in files))
         declared = f"llama{title[1]}" if title else None
     return Licence(declared, details, files)

@@ -1,4 +1,4 @@
-"""Finding llama.cpp's programs and running them. Its converter, which packages leave out, is fetched."""
+"""Finding and running llama.cpp's programs, and fetching its converter, which packages do not include."""
 
 import json
 import os
@@ -34,11 +34,12 @@ _UPDATE = "Check that it supports this model, and that the converter and the pro
 class LlamaCpp:
     converter: Path
     programs: Path
-    """The folder of `llama-tokenize` and its like."""
+    """The folder of `llama-tokenize` and the other programs."""
 
     @classmethod
     def find(cls, *, quantizes: bool = False) -> Self:
-        if not (tokenize := shutil.which("llama-tokenize")):
+        tokenize = shutil.which("llama-tokenize")
+        if not tokenize:
             raise AdaptError(f"GGUF needs llama.cpp, and llama-tokenize is not on PATH. {_INSTALL}")
         programs = Path(tokenize).resolve().parent
         for name in ("llama-quantize", "llama-perplexity") if quantizes else ("llama-perplexity",):
@@ -93,7 +94,8 @@ def _read_predictions(path: Path) -> Iterator[tuple[list[int], np.ndarray]]:
 
 
 def _chosen_converter() -> Path | None:
-    if not (chosen := os.environ.get(_OWN_CONVERTER)):
+    chosen = os.environ.get(_OWN_CONVERTER)
+    if not chosen:
         return None
     path = Path(chosen).expanduser()
     if not path.is_file():
@@ -117,14 +119,15 @@ def fetch_converter() -> Path:
             atomic_folder(folder) as draft,
         ):
             for member in archive:
-                if (part := _CONVERTER_PART.fullmatch(member.name)) and member.isfile():
+                part = _CONVERTER_PART.fullmatch(member.name)
+                if part and member.isfile():
                     member.name = part[1]
                     archive.extract(member, draft, set_attrs=False)
     return folder / _CONVERTER
 
 
 def _download_source(folder: Path) -> Path:
-    """pip runs the package's build code to read its metadata, so pip itself must check the checksum first."""
+    """Download the source archive. pip checks its hash before it runs the package's build code."""
     requirements = folder / "requirements.txt"
     requirements.write_text(f"{_PACKAGE}=={_VERSION} --hash=sha256:{_SHA256}\n")
     options = ("--no-deps", "--no-binary", _PACKAGE, "--dest", folder, "--requirement", requirements)

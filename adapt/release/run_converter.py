@@ -1,7 +1,7 @@
 """A script: `run_converter.py CONVERTER PRE_TOKENIZER ARGUMENT...` runs llama.cpp's converter.
 
-Left alone, the converter guesses the pre-tokenizer from the ids of a fixed text, and has no flag to name
-one. New merges that touch that text make it refuse a sound tokenizer, and a pre-tokenizer that differs only
+By default, the converter guesses the pre-tokenizer from the ids of a fixed text, and has no flag to name
+one. New merges that touch that text make it refuse a valid tokenizer, and a pre-tokenizer that differs only
 in other scripts goes unnoticed. So this script replaces the guess with PRE_TOKENIZER.
 """
 

@@ -1,8 +1,8 @@
-"""The pre-tokenizer of llama.cpp's that stands in for that of `tokenizer.splitter: script`.
+"""The built-in pre-tokenizer of llama.cpp that stands in for `tokenizer.splitter: script`.
 
-llama.cpp loads no regex from a file, and none of its own cuts as `script` does. But cuts matter only where a
-merge would cross them, so one that keeps words whole gives the same tokens nearly everywhere. Elsewhere the
-model reads the same text in other pieces, and `changed_share` counts those.
+llama.cpp cannot load a regex from a file, and none of its own splits text as `script` does. But a split
+matters only where a merge would cross it, so a pre-tokenizer that keeps words together gives the same tokens
+nearly everywhere. `changed_share` counts the tokens that differ.
 """
 
 import json
@@ -16,8 +16,8 @@ from typing import Self
 from adapt.files import Json
 from adapt.tokenizer import TextTokenizer, llama_cpp_pre_tokenizers, numbers_only_pre_tokenizer
 
-# Of the tokens. A judgement: prose has up to 1.2%, and a pre-tokenizer that cuts the words has far more.
-MOST_CHANGED = 0.05
+# The share of tokens that may differ. Prose has up to 1.2%, and a pre-tokenizer that splits words far more.
+MAX_CHANGED = 0.05
 _JOINED_DIGIT = re.compile(".[0-9]|[0-9].")
 
 
@@ -29,10 +29,10 @@ class StandIn:
 
     @classmethod
     def of(cls, tokenizer: TextTokenizer, base: str) -> Self:
-        """`base` is llama.cpp's name for the pre-tokenizer that `script` was made from."""
+        """Choose the stand-in. `base` is llama.cpp's name for the base's pre-tokenizer."""
         spec = json.loads(tokenizer.backend.to_str())
         ordinary = (token for token, index in tokenizer.ids.items() if index not in tokenizer.added)
-        # Such a base, as SmolLM2 is, has no merge of a word with a sign or a digit, and so needs few cuts.
+        # A base like SmolLM2 never merges a word with punctuation or a digit, so it needs few splits.
         if base in ("gpt-2", "smollm") and not any(map(_JOINED_DIGIT.search, ordinary)):
             chosen, spec = numbers_only_pre_tokenizer(), _with_spaces_merged_last(tokenizer, spec)
         else:
@@ -41,14 +41,14 @@ class StandIn:
 
 
 def changed_share(tokenizer: TextTokenizer, ours: Sequence[int], theirs: Sequence[int]) -> float:
-    """The share of `ours` that `theirs` does not have at the same place of the text."""
+    """Return the share of the tokens in `ours` that `theirs` does not have at the same place in the text."""
     length = cache(lambda token: len(tokenizer.bytes_of(token)))
     placed = [set(zip(ids, accumulate(map(length, ids)), strict=True)) for ids in (ours, theirs)]
     return len(placed[0] - placed[1]) / max(1, len(ours))
 
 
 def _with_spaces_merged_last(tokenizer: TextTokenizer, spec: Json) -> Json:
-    """Where no regex gives a word the last space of an indentation, the order of the merges must."""
+    """Move whitespace merges last, so that a word gets the last space of an indentation without a regex."""
     merges = sorted(
         spec["model"]["merges"], key=lambda pair: tokenizer.spelling.bytes_of("".join(pair)).isspace()
     )

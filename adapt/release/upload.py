@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from huggingface_hub import CommitOperationAdd
     from huggingface_hub.hf_api import RepoFile
 
-# It tells adapt's commits from all others, in repositories that any release wrote. Do not change it.
+# This title distinguishes adapt's commits from all others, also in existing repositories. Do not change it.
 _COMMIT_TITLE = "Upload with adapt"
 _MADE_BY_THE_HUB = ".gitattributes"
 # Where the result's card goes while the repository keeps its owner's.
@@ -63,7 +63,7 @@ def upload(folder: Path, hub: Hub, *, replaces_card: bool = False) -> str:
     with _advising_a_retry(folder):
         repository = _Repository(hub)
         refusal = repository.visibility_refusal() or repository.tokenizer_refusal(files)
-    if refusal:  # A retry would not help, so this stands outside that advice.
+    if refusal:  # A retry would not help, so this error does not advise one.
         raise AdaptError(refusal)
 
     api, repo, what = repository.api, repository.name, repository.what
@@ -108,7 +108,7 @@ def check_repository(hub: Hub) -> None:
 
 
 def published_files(folder: Path) -> dict[str, Path]:
-    """The files that go up, by their names in the repository. Hidden ones may hold paths or secrets."""
+    """Return the files to upload, by name. Hidden files are left out: they may hold paths or secrets."""
     files = {}
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
@@ -152,14 +152,13 @@ class _Repository:
         return f"{self.name} holds a model, which another tokenizer would break. Choose another `hub.repo`."
 
     def has_owners_card(self, folder: Path) -> bool:
-        """Whether the folder's card would overwrite one that somebody wrote or edited."""
+        """Return whether the folder's card would overwrite one that somebody wrote or edited."""
         if CARD not in self.files:
             return False
         with TemporaryDirectory() as scratch:
             fetch = partial(self.api.hf_hub_download, revision=self.commit, local_dir=scratch)
-            card = Path(
-                retried(self.what, partial(fetch, self.name, CARD, tqdm_class=delayed_progress_bar()))
-            )
+            request = partial(fetch, self.name, CARD, tqdm_class=delayed_progress_bar())
+            card = Path(retried(self.what, request))
             if is_generated(card) or card.read_bytes() == (folder / CARD).read_bytes():
                 return False
         if not has_own_card(folder):
@@ -169,7 +168,7 @@ class _Repository:
         return self.files[CARD].blob_id in edits
 
     def stale_files(self, additions: dict[str, "CommitOperationAdd"]) -> list[str]:
-        """The files that would not fit the new ones: above all, weights that are not the new model's."""
+        """Return the files that do not belong with the new ones, such as the weights of an older model."""
         is_same_model = all(
             name in self.files and _has_content(self.files[name], additions[name])
             for name in _matching(additions, _MODEL)
@@ -178,7 +177,7 @@ class _Repository:
         return _matching(others, _REPLACED if is_same_model else _REPLACED + _WEIGHTS)
 
     def _revisions(self) -> list[str]:
-        """The newest commit of each branch, tag and pull request."""
+        """Return the newest commit of each branch, tag and pull request."""
         refs = retried(self.what, partial(self.api.list_repo_refs, self.name, include_pull_requests=True))
         others = (*refs.branches, *refs.tags, *refs.converts, *(refs.pull_requests or ()))
         return list(dict.fromkeys([self.commit, *(ref.target_commit for ref in others)]))

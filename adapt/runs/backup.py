@@ -1,85 +1,53 @@
-"""A copy of the run in a private repository on the Hub, from which another machine goes on.
+"""Backing a run up to the Hub during training, and restoring it on another machine (`hub.checkpoints`).
 
-The repository is laid out as a run folder. Its `backup.json` says whose training it holds, how far that has
-come, each file's digest, and what recent uploads replaced. It changes in the same commit as the files, so
-the copy is always whole.
+`backup_repository.py` reads and writes the repository, and `backup_storage.py` accounts for its storage.
 """
 
 import _thread
-import json
 import shutil
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
-
-from pydantic import TypeAdapter, ValidationError
 
 from adapt.console import format_size, log
 from adapt.errors import AdaptError, Stopped
-from adapt.files import Digests, changed_files, discard, file_digest, folder_digests, promote
-from adapt.hub import delayed_progress_bar, despite_outage, open_repository, repository_files, retried
+from adapt.files import Digests, discard, file_digest, folder_digests, promote
+from adapt.hub import despite_outage
 from adapt.recipe import Hub
-from adapt.runs.backup_storage import REMEDIES, Storage, Upload, prepared_steps, recent
-from adapt.runs.checkpoints import STATE_FILE, checkpoint_path, checkpoints_to_resume, steps_done
+from adapt.runs.backup_repository import BackupIndex, BackupRepository, record_files, repository_name
+from adapt.runs.backup_storage import REMEDIES, prepared_steps
+from adapt.runs.checkpoints import checkpoint_path, checkpoints_to_resume, steps_done
 from adapt.runs.folder import RunFolder, link_or_copy
-from adapt.runs.migrate import migrate
 from adapt.runs.resume import TrainingRecord
 
-if TYPE_CHECKING:
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
-
-_INDEX = "backup.json"
 # How often to look for a new checkpoint. The Hub limits the rate of commits.
 _INTERVAL_SECONDS = 120
-# How long uploads may fail before training stops. A judgement: most outages are over by then.
+# How long uploads may fail before training stops. Chosen by judgement: most outages are shorter.
 _PATIENCE_SECONDS = 3600
 
 
 class UploadFailed(AdaptError):
-    """Training has stopped at a checkpoint, and the copy on the Hub cannot be updated."""
-
-
-@dataclass(frozen=True)
-class _Index:
-    run_id: str
-    step: int
-    files: Digests
-    uploads: tuple[Upload, ...] = ()
-
-    @classmethod
-    def parse(cls, content: bytes) -> "_Index | None":
-        """None unless it is well formed and lists a run that can be resumed."""
-        try:
-            index = TypeAdapter(cls).validate_json(content, strict=True)
-        except ValidationError:
-            return None
-        run, paths = RunFolder(Path()), set(map(Path, index.files))
-        needed = {*_records(run), checkpoint_path(run.checkpoints, index.step) / STATE_FILE}
-        leaves_the_folder = any(path.is_absolute() or ".." in path.parts for path in paths)
-        return index if needed <= paths and not leaves_the_folder else None
+    """Training has stopped at a checkpoint, and the backup on the Hub cannot be updated."""
 
 
 @contextmanager
 def restoring(folder: RunFolder, hub: Hub, *, restart: bool) -> Iterator[RunFolder]:
-    """Yield the run to go on from: the folder, or its copy if the folder has not trained or is behind.
+    """Yield the run to resume: `folder`, or its downloaded backup if `folder` is untrained or behind.
 
-    The block checks the recipe. Only once that has passed is the copy installed or, to restart, set aside.
+    The caller checks the recipe inside the block. Only if that succeeds is the backup installed or, with
+    `restart`, moved to a branch.
     """
     record = TrainingRecord.read(folder) if folder.has_trained and not restart else None
     copy = None
-    # With no training here, going on unseen could begin anew what is half done.
-    with despite_outage("Training goes on from this machine's checkpoints.") if record else nullcontext():
-        remote = _Remote(hub)
+    # Without local training an outage is an error, or a half-finished run could start from the beginning.
+    with despite_outage("Training resumes from this machine's checkpoints.") if record else nullcontext():
+        remote = BackupRepository(hub)
         index = None if restart else remote.index
         if index and (not record or (record.run_id == index.run_id and _is_behind(folder, index))):
-            log.info("Fetching step %d from %s. To train anew, pass --restart.", index.step, remote.repo)
+            log.info("Fetching step %d from %s. To start again, pass --restart.", index.step, remote.repo)
             copy = remote.download(folder.root / ".restoring")
     try:
         yield copy or folder
@@ -96,23 +64,24 @@ def restoring(folder: RunFolder, hub: Hub, *, restart: bool) -> Iterator[RunFold
 def refuse_changed_recipe(hub: Hub, changed_keys: list[str]) -> None:
     if changed_keys:
         raise AdaptError(
-            f"The training in {_repository(hub)} was done with another {', '.join(changed_keys)}.\n"
-            "Put that back to resume (recipe.yaml there has the old settings), choose another `hub.repo`, "
-            "or pass --restart, which moves the old training to a branch and deletes nothing."
+            f"The training in {repository_name(hub)} was done with another {', '.join(changed_keys)}.\n"
+            "To resume, restore the old settings, which are in that repository's recipe.yaml. Or choose "
+            "another `hub.repo`, or pass --restart, which moves the old training to a branch and deletes "
+            "nothing."
         )
 
 
 @contextmanager
 def backed_up(folder: RunFolder, hub: Hub) -> Iterator[None]:
-    """Upload new checkpoints in the background, and the last one as the block ends, however it does.
+    """Upload new checkpoints in the background, and the last one when the block ends for any reason.
 
-    If uploads keep failing, training is stopped: it would be lost with the machine.
+    If uploads keep failing, training is stopped, because its progress would be lost with the machine.
     """
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     uploader, had_bars = _Uploader(folder, hub), not are_progress_bars_disabled()
     if had_bars:
-        disable_progress_bars()  # They would run through training's own.
+        disable_progress_bars()  # They would be drawn over the training progress bar.
     uploader.start()
     try:
         try:
@@ -127,27 +96,26 @@ def backed_up(folder: RunFolder, hub: Hub) -> Iterator[None]:
         if not uploader.error:
             raise
         raise UploadFailed(
-            f"Training has stopped after step {steps_done(folder.checkpoints)}, and its copy on the Hub "
-            f"cannot be updated. {uploader.error}\nKeep {folder.root}. The same command resumes, and with "
-            "`hub.checkpoints=false` it does so without the copy."
+            f"Training has stopped after step {steps_done(folder.checkpoints)}, and its backup on the Hub "
+            f"cannot be updated. {uploader.error}\nKeep {folder.root}. Run the same command to resume, or "
+            "add `hub.checkpoints=false` to resume without a backup."
         ) from uploader.error
 
 
-def _repository(hub: Hub) -> str:
-    return f"{hub.repo}-checkpoints"
-
-
-def _is_behind(folder: RunFolder, index: _Index) -> bool:
-    """A finished model whose checkpoints were deleted to make room is not."""
+def _is_behind(folder: RunFolder, index: BackupIndex) -> bool:
+    """Return whether the backup has trained further. A finished run without checkpoints is not behind."""
     return 0 < steps_done(folder.checkpoints) < index.step
 
 
 def _install(copy: RunFolder, folder: RunFolder) -> None:
-    """The checkpoints come last: a folder that lacks them has not trained, and is filled again."""
+    """Move the backup into `folder`.
+
+    The checkpoints come last. If this is interrupted, the folder counts as untrained and is restored again.
+    """
     if folder.has_trained:
         folder.set_training_aside()
     _set_steps_aside(folder, copy)
-    for path in (*_records(copy), *prepared_steps(copy), copy.checkpoints):
+    for path in (*record_files(copy), *prepared_steps(copy), copy.checkpoints):
         if path.is_dir():
             promote(path, folder.root / path.name)
         else:
@@ -156,24 +124,23 @@ def _install(copy: RunFolder, folder: RunFolder) -> None:
 
 
 def _set_steps_aside(folder: RunFolder, copy: RunFolder) -> None:
-    """Those that the copy does not have alike: they may hold a user's files, or hours of work."""
+    """Move away the local steps that differ from the backup's. They may hold a user's files or long work."""
     names = {
         step.name
         for step in (*prepared_steps(folder), *prepared_steps(copy))
         if (folder.root / step.name).exists()
     }
-    if not (own := [n for n in names if folder_digests(folder.root / n) != folder_digests(copy.root / n)]):
+    different = [
+        name for name in names if folder_digests(folder.root / name) != folder_digests(copy.root / name)
+    ]
+    if not different:
         return
     aside = folder.new_previous_folder("prepared-")
     for path in filter(Path.exists, (folder.manifest, folder.recipe)):
         shutil.copy(path, aside)
-    for name in own:
+    for name in different:
         (folder.root / name).rename(aside / name)
-    log.info("What was prepared on this machine is now in %s", aside)
-
-
-def _records(folder: RunFolder) -> tuple[Path, ...]:
-    return folder.manifest, folder.recipe, folder.training, folder.metrics
+    log.info("The steps that were prepared on this machine have been moved to %s", aside)
 
 
 class _Uploader(threading.Thread):
@@ -185,8 +152,8 @@ class _Uploader(threading.Thread):
         self.error: Exception | None = None
         """Why the latest attempt failed, if it did."""
         self._failing_since = 0.0
-        self._unsquashed: _Remote | None = None
-        # Training takes signals only in the main thread.
+        self._unsquashed: BackupRepository | None = None
+        # Training handles signals only in the main thread.
         self._can_stop_training = threading.current_thread() is threading.main_thread()
         self._digests: dict[tuple[str, int], str] = {}
 
@@ -201,7 +168,7 @@ class _Uploader(threading.Thread):
             try:
                 if self.is_behind:
                     self._upload(is_last=is_last)
-                if self._unsquashed:  # Without a squash no room comes back, so its failure counts too.
+                if self._unsquashed:  # Only a squash frees storage, so a failed squash is a failure too.
                     self._unsquashed.drop_history()
                 self.error = self._unsquashed = None
             except Exception as error:  # The client raises many kinds.
@@ -212,23 +179,23 @@ class _Uploader(threading.Thread):
             self._failing_since = time.monotonic()
         self.error = error
         if is_last:
-            outlook = " It is on this machine alone." if self.is_behind else ""
+            outlook = " It exists only on this machine." if self.is_behind else ""
         elif time.monotonic() - self._failing_since >= _PATIENCE_SECONDS and self._can_stop_training:
             outlook = " This has failed for an hour, so training stops."
             _thread.interrupt_main(signal.SIGTERM)  # Unlike a real signal, it is harmless after training.
         else:
-            outlook = " Training goes on, and stops if this fails for an hour."
+            outlook = " Training continues, but stops if this fails for an hour."
         if self.is_behind:
             log.warning("The latest checkpoint was not uploaded.%s %s", outlook, error)
         else:
             log.warning("Old checkpoints could not be removed from the Hub.%s %s", outlook, error)
 
     def _upload(self, *, is_last: bool) -> None:
-        remote = _Remote(self.hub)
+        remote = BackupRepository(self.hub)
         with self._snapshot() as copy:
             record = TrainingRecord.read(copy)
             assert record
-            ours = _Index(record.run_id, steps_done(copy.checkpoints), self._digests_of(copy.root))
+            ours = BackupIndex(record.run_id, steps_done(copy.checkpoints), self._digests_of(copy.root))
             theirs = remote.index
             if theirs and (theirs.run_id != ours.run_id or theirs.step > ours.step):
                 if self.uploaded_step:
@@ -236,16 +203,15 @@ class _Uploader(threading.Thread):
                 remote.set_aside()
             if missing := remote.missing(ours.files):
                 size = sum((copy.root / name).stat().st_size for name in missing)
-                if not self._is_due(
-                    remote, size, ours.step, record.resolved.stage_steps()[-1].stop, is_last=is_last
-                ):
+                total_steps = record.resolved.stage_steps()[-1].stop
+                if not self._is_due(remote, size, ours.step, total_steps, is_last=is_last):
                     return
                 remote.upload(copy.root, ours)
         self.uploaded_step, self._unsquashed = ours.step, remote
         log.info("Step %d is in %s", ours.step, remote.repo)
 
-    def _is_due(self, remote: "_Remote", size: int, step: int, steps: int, *, is_last: bool) -> bool:
-        """Whether to upload so many bytes now. It is an error if they do not fit and cannot wait for room."""
+    def _is_due(self, remote: "BackupRepository", size: int, step: int, steps: int, *, is_last: bool) -> bool:
+        """Return whether to upload `size` bytes now. Raise if they do not fit and waiting cannot help."""
         storage, uploaded = remote.storage(self.hub.storage), remote.index
         if uploaded and not is_last and size <= storage.limit - storage.kept_bytes:
             return storage.is_due(size, (step - uploaded.step) / max(steps - uploaded.step, 1))
@@ -260,7 +226,7 @@ class _Uploader(threading.Thread):
 
     @contextmanager
     def _snapshot(self) -> Iterator[RunFolder]:
-        """Training prunes checkpoints and appends metrics while they go up. Hard links take no room."""
+        """Yield a copy of the run made of hard links, since training changes the files during an upload."""
         folder = self.folder
         copy = RunFolder(folder.root / ".uploading")
         discard(copy.root)
@@ -271,14 +237,14 @@ class _Uploader(threading.Thread):
                 *prepared_steps(folder),
             ):
                 shutil.copytree(path, copy.root / path.relative_to(folder.root), copy_function=link_or_copy)
-            for path in _records(folder):  # After the checkpoints, so that the metrics reach as far.
+            for path in record_files(folder):  # After the checkpoints, so that the metrics cover their steps.
                 shutil.copy(path, copy.root)
             yield copy
         finally:
             discard(copy.root)
 
     def _digests_of(self, root: Path) -> Digests:
-        """Each file is read once, since the initial model alone can have many gigabytes."""
+        """Return the digests of the files. They are cached, since the initial model can be very large."""
         digests = {}
         for path in filter(Path.is_file, sorted(root.rglob("*"))):
             name = path.relative_to(root).as_posix()
@@ -286,118 +252,3 @@ class _Uploader(threading.Thread):
                 self._digests[version] = file_digest(path)
             digests[name] = self._digests[version]
         return digests
-
-
-class _Remote:
-    """The repository, as of the commit that it had when opened or that was last made here."""
-
-    def __init__(self, hub: Hub) -> None:
-        from huggingface_hub import HfApi
-
-        self.api = HfApi()
-        self.repo, is_private, self.commit = open_repository(_repository(hub))
-        if not is_private:
-            raise AdaptError(
-                f"{self.repo} is public, and `hub.checkpoints` would put your text there. Make it private on "
-                "the Hub, or choose another `hub.repo`."
-            )
-        self.what = f"the checkpoints in {self.repo}"
-        self.sizes = {name: file.size for name, file in repository_files(self.repo, self.commit).items()}
-        self.index = self._read_index()
-
-    def _read_index(self) -> _Index | None:
-        if self.sizes.keys() <= {".gitattributes", "README.md"}:
-            return None
-        if _INDEX not in self.sizes:
-            raise AdaptError(
-                f"{self.repo} holds other files than a run's copy, and `hub.checkpoints` would overwrite "
-                "them. Choose another `hub.repo`."
-            )
-        if not (index := self._index_at(self.commit)):
-            raise AdaptError(
-                f"{_INDEX} in {self.repo} is damaged, so the copy cannot be checked. Choose another "
-                "`hub.repo`. To go on from the copy, first `hf download` it into an empty `output`."
-            )
-        return index
-
-    def _index_at(self, commit: str) -> _Index | None:
-        with TemporaryDirectory() as scratch:
-            fetch = partial(self.api.hf_hub_download, revision=commit, local_dir=scratch)
-            path = retried(self.what, partial(fetch, self.repo, _INDEX, tqdm_class=delayed_progress_bar()))
-            return _Index.parse(Path(path).read_bytes())
-
-    def storage(self, limit: int) -> Storage:
-        """The copies that were set aside count too, with what their uploads replaced."""
-        kept, uploads = sum(self.sizes.values()), list(self._uploads())
-        for branch in retried(self.what, partial(self.api.list_repo_refs, self.repo)).branches:
-            if branch.name == "main":
-                continue
-            files = repository_files(self.repo, branch.target_commit)
-            kept += sum(file.size for file in files.values())
-            if _INDEX in files and (index := self._index_at(branch.target_commit)):
-                uploads += index.uploads
-        return Storage(limit, kept, uploads, time.time())
-
-    def missing(self, files: Digests) -> list[str]:
-        """Which of these files it lacks, or has in another version."""
-        there = self._files()
-        return [name for name, digest in files.items() if name not in self.sizes or there.get(name) != digest]
-
-    def download(self, root: Path) -> RunFolder:
-        """An attempt that was cut short leaves its files in `root`, and the next one takes them up."""
-        assert self.index
-        fetch = partial(self.api.snapshot_download, revision=self.commit, tqdm_class=delayed_progress_bar())
-        retried(self.what, partial(fetch, self.repo, local_dir=root))
-        if damaged := next(changed_files(root, self.index.files), None):
-            shutil.rmtree(root)
-            raise AdaptError(
-                f"{damaged.relative_to(root)} came from {self.repo} missing or changed. Try again, or pass "
-                "--restart, which moves the old training aside and deletes nothing."
-            )
-        copy = RunFolder(root)
-        for checkpoint in copy.checkpoints.iterdir():  # Those of an earlier attempt may be incomplete.
-            if not any(name.startswith(f"checkpoints/{checkpoint.name}/") for name in self.index.files):
-                discard(checkpoint)
-        migrate(copy)
-        return copy
-
-    def upload(self, root: Path, index: _Index) -> None:
-        from huggingface_hub import CommitOperationAdd, CommitOperationDelete
-
-        added = self.missing(index.files)
-        deleted = [name for name in self._files() if name in self.sizes and name not in index.files]
-        upload = Upload(time.time(), sum(self.sizes.get(name, 0) for name in (*added, *deleted)))
-        index = replace(index, uploads=(*recent(self._uploads(), upload.time), upload))
-        operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            *map(CommitOperationDelete, deleted),
-            *(CommitOperationAdd(name, root / name) for name in added),
-            CommitOperationAdd(_INDEX, json.dumps(asdict(index), indent=2).encode()),
-        ]
-        self._commit(operations, f"Save step {index.step}")
-
-    def set_aside(self) -> None:
-        """Move the copy to a branch of its own."""
-        from huggingface_hub import CommitOperationDelete
-
-        assert self.index
-        branch = f"previous-{self.index.run_id}-step-{self.index.step}"
-        create = partial(self.api.create_branch, branch=branch, revision=self.commit, exist_ok=True)
-        retried(self.what, partial(create, self.repo))
-        deletions = [CommitOperationDelete(name) for name in self.sizes.keys() & {_INDEX, *self._files()}]
-        self._commit([*deletions], f"Move the run to {branch}")
-        self.index, self.sizes = None, {}
-        log.warning("The earlier training in %s is now on its branch %s.", self.repo, branch)
-
-    def drop_history(self) -> None:
-        """A deleted checkpoint counts towards the account's storage for as long as a commit has it."""
-        retried(self.what, partial(self.api.super_squash_history, self.repo))
-
-    def _uploads(self) -> tuple[Upload, ...]:
-        return self.index.uploads if self.index else ()
-
-    def _files(self) -> Digests:
-        return self.index.files if self.index else {}
-
-    def _commit(self, operations: list["CommitOperationAdd | CommitOperationDelete"], message: str) -> None:
-        commit = partial(self.api.create_commit, commit_message=message, parent_commit=self.commit)
-        self.commit = retried(self.what, lambda: commit(self.repo, operations)).oid

@@ -1,4 +1,4 @@
-"""How much of an account's storage the run's copy on the Hub takes up, and how often it can be renewed.
+"""How much of an account's storage a backup on the Hub uses, and how often it can be updated.
 
 A replaced checkpoint counts towards the quota for up to 36 hours after the history is squashed
 (https://huggingface.co/docs/hub/storage-limits). So each upload uses up room for that long.
@@ -30,25 +30,24 @@ class Upload:
 
 @dataclass(frozen=True)
 class Storage:
-    """What the repository takes up of `hub.storage`, at the time `now`."""
+    """How much of `hub.storage` the repository uses at the time `now`."""
 
     limit: int
     kept_bytes: int
-    """Of the files on all its branches."""
+    """The size of the files on all its branches."""
     uploads: Sequence[Upload]
     now: float
 
     @property
     def free_bytes(self) -> int:
-        return (
-            self.limit - self.kept_bytes - sum(each.replaced_bytes for each in recent(self.uploads, self.now))
-        )
+        replaced = sum(upload.replaced_bytes for upload in recent(self.uploads, self.now))
+        return self.limit - self.kept_bytes - replaced
 
     def is_due(self, size: int, progress: float) -> bool:
-        """Whether to upload so many bytes now, or to save the room for later checkpoints.
+        """Return whether to upload `size` bytes now, or to save the space for later checkpoints.
 
-        `progress` is the share that is done of the steps that were left at the last upload. The free room is
-        spread over those steps. A run of several days may also use it as fast as it comes back.
+        `progress` is the finished share of the steps that remained at the last upload. The free space is
+        spread over those steps. A run of several days may also use space as fast as the Hub frees it.
         """
         if size > self.free_bytes:
             return False
@@ -58,18 +57,18 @@ class Storage:
 
 
 def recent(uploads: Sequence[Upload], now: float) -> tuple[Upload, ...]:
-    """Those whose replaced files may still count towards the quota."""
+    """Return the uploads whose replaced files may still count towards the quota."""
     return tuple(each for each in uploads if now - each.time < QUOTA_SECONDS)
 
 
 def prepared_steps(folder: RunFolder) -> list[Path]:
-    """The folders of the steps before training."""
+    """Return the folders of the finished steps before training."""
     return [step for step in folder.prepared_steps if is_written(step)]
 
 
 @dataclass(frozen=True)
 class UploadPlan:
-    """The copy's size, before training. A checkpoint is in fp32, and within a stage has AdamW's moments."""
+    """The expected size of a backup. Checkpoints are in fp32, and hold AdamW's moments within a stage."""
 
     limit: int
     prepared_bytes: int
@@ -86,7 +85,7 @@ class UploadPlan:
 
     @property
     def peak_bytes(self) -> int:
-        """The earlier stages' ends, with a stage's best checkpoint, its latest, and the next one."""
+        """Return the size of earlier stages' last checkpoints plus a stage's best, latest and next one."""
         peak = kept = self.prepared_bytes
         for trained, saves in self._saves():
             replacing = 12 if saves > 2 else 4
@@ -96,7 +95,7 @@ class UploadPlan:
 
     @property
     def total_bytes(self) -> int:
-        """If every checkpoint were uploaded."""
+        """Return the size of all uploads if every checkpoint were uploaded."""
         return self.prepared_bytes + sum(trained * (12 * saves + 4) for trained, saves in self._saves())
 
     def describe(self) -> str:
@@ -116,6 +115,6 @@ class UploadPlan:
             )
 
     def _saves(self) -> list[tuple[int, int]]:
-        """The stages, with the checkpoints that the clock adds where steps are slow."""
+        """Return the stages, counting the extra checkpoints that are saved by time when steps are slow."""
         by_the_clock = int(self.seconds / len(self.stages) / BACKUP_SECONDS)
         return [(trained, max(saves, by_the_clock)) for trained, saves in self.stages]

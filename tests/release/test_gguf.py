@@ -232,7 +232,7 @@ def test_a_gemma_is_refused_only_if_llama_cpp_would_ignore_its_lm_head(llama_cpp
     status, file = export_gguf(project)
     errors = capsys.readouterr().err
     assert (status, file.parent.exists()) == ((0, True) if tied else (2, False)), errors
-    assert ("they agree, to 0.000" if tied else "the untied LM head") in errors
+    assert ("they agree to within 0.000" if tied else "the untied LM head") in errors
 
 
 @pytest.mark.slow

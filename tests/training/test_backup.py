@@ -12,6 +12,7 @@ from huggingface_hub import close_session, get_session
 
 from adapt import hub as hub_module
 from adapt.runs import backup
+from adapt.runs.backup_repository import BackupIndex
 from adapt.runs.backup_storage import Storage, Upload, UploadPlan, prepared_steps
 from adapt.runs.folder import RunFolder
 from adapt.training import job
@@ -43,7 +44,7 @@ class Vanished(Exception):
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    monkeypatch.setattr(hub_module, "_BACKOFF_SECONDS", ())
+    monkeypatch.setattr(hub_module, "_MAX_ATTEMPTS", 1)
     with Hub() as hub:
         hub.stand_in(monkeypatch, tmp_path / "home")
         yield hub
@@ -139,7 +140,7 @@ def test_a_failed_upload_does_not_stop_training_and_the_next_makes_up_for_it(
     monkeypatch.setattr(backup, "_INTERVAL_SECONDS", 0.01)
     before_step[5] = mend
     assert project.run(*BACKED_UP) == 0
-    assert "was not uploaded. Training goes on" in capsys.readouterr().err
+    assert "was not uploaded. Training continues" in capsys.readouterr().err
     assert project.losses() == finished.losses() and step_in(repo.files) == 8
 
 
@@ -148,7 +149,7 @@ def test_in_an_outage_only_a_machine_with_checkpoints_goes_on(hub, stopped, else
     assert elsewhere.run(*BACKED_UP) == 2
     assert "(500: " in capsys.readouterr().err and not (elsewhere.output / "corpus").exists()
     assert stopped.run(*BACKED_UP) == 0
-    assert "It is on this machine alone" in capsys.readouterr().err
+    assert "It exists only on this machine" in capsys.readouterr().err
     assert stopped.losses() == finished.losses()
 
 
@@ -221,7 +222,10 @@ def test_another_runs_copy_is_not_written_over(hub, stopped, elsewhere):
 def test_a_damaged_copy_is_not_resumed(hub, stopped, elsewhere, capsys):
     hub.models[REPO].files["initial/model.safetensors"] += b"\0"
     assert elsewhere.run(*BACKED_UP) == 2
-    assert f"initial/model.safetensors came from {REPO} missing or changed" in capsys.readouterr().err
+    assert (
+        f"initial/model.safetensors is missing or damaged in the download from {REPO}"
+        in capsys.readouterr().err
+    )
     assert not elsewhere.checkpoints()
 
 
@@ -242,7 +246,7 @@ def test_a_repository_that_is_public_or_in_other_use_is_refused(hub, project, ca
 
 
 def test_an_index_without_a_record_of_uploads_is_read():
-    assert backup._Index.parse(json.dumps(INDEX).encode()).step == 8
+    assert BackupIndex.parse(json.dumps(INDEX).encode()).step == 8
 
 
 @pytest.mark.parametrize("failing", ["/commit/", "/super-squash/"])
@@ -258,7 +262,7 @@ def test_training_stops_when_uploads_keep_failing(hub, project, before_step, mon
     monkeypatch.setattr(backup, "_PATIENCE_SECONDS", 0)
     before_step[3] = lambda: wait_until(lambda: interrupts)
     assert project.run(*BACKED_UP) == 2
-    assert "its copy on the Hub cannot be updated. The Hub refused" in capsys.readouterr().err
+    assert "its backup on the Hub cannot be updated. The Hub refused" in capsys.readouterr().err
     assert project.checkpoints()[-1] <= 3
 
 
