@@ -3,7 +3,7 @@
     python -m benchmarks.assistant CORPUS_DIR WORK_DIR [--trials NAME ...] [key=value ...]
 
 llama.cpp and Ollama must be on PATH. The prompts are model-written. To choose a setting, give
-other `--prompts`. Results are kept in the work folder, so a stopped benchmark goes on.
+other `--prompts`. Results are stored in WORK_DIR, so a stopped benchmark resumes.
 """
 
 import json
@@ -25,8 +25,7 @@ from adapt.release.llama_cpp import LlamaCpp
 from adapt.release.modelfile import write_modelfile
 from adapt.runs.folder import RunFolder
 from adapt.runs.relocation import locate_model
-from benchmarks.meaning import kept
-from benchmarks.processes import alone
+from benchmarks.processes import alone, cached
 from tests.ollama_server import Ollama
 from tests.projects import ROOT
 
@@ -68,7 +67,7 @@ def main():
             alone(train_and_export, work / name, [*shared, *overrides], exported)
         elif not exported.exists():
             alone(export_source, options.instruct, exported)
-        found = kept(work / f"{name}-{options.prompts.stem}.json", ask, exported, prompts)
+        found = cached(work / f"{name}-{options.prompts.stem}.json", ask, exported, prompts)
         texts = [reply["text"] for reply in found["replies"]]
         counts = (
             sum(map(language.accepts, texts)),

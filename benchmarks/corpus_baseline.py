@@ -1,4 +1,4 @@
-"""The rival in `corpus_speed`: a plain `datasets` script that cleans, filters, counts and splits.
+"""The baseline of `corpus speed`: a plain `datasets` script that cleans, filters, counts and splits.
 
 It is given batches, every core and the same fast libraries as `adapt`. It skips the warnings, the check
 for mixed spellings, the second de-duplication and the cutting of long documents.

@@ -3,9 +3,9 @@
     python -m benchmarks.keeping CORPUS_DIR WORK_DIR [--languages spa rus] [--tokens 0 100000] [--base NAME]
                                                      [--trials default extend]
 
-`default` leaves the number of new tokens to the run. `extend` is set beside `method: keep` at equal compute.
-The measures are those of `benchmarks.meaning`. Results are kept in the work folder, so a stopped benchmark
-goes on, and processes can share out the languages.
+`default` leaves the number of new tokens to the run. `extend` is compared with `method: keep` at equal compute.
+The measures are those of `benchmarks.meaning`. Results are stored in WORK_DIR, so a stopped
+benchmark resumes, and several processes can share the languages.
 """
 
 import json
@@ -22,8 +22,8 @@ from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.hub import PinnedHub
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import step_record
-from benchmarks.meaning import flores, kept, score
-from benchmarks.quality_trials import BASE
+from benchmarks.meaning import BASE, flores, score
+from benchmarks.processes import cached
 
 OVERRIDES = {
     "default": (),
@@ -75,7 +75,7 @@ def run_trials(corpora, work, base, language, trials, budgets):
     (work / "recipe.yaml").write_text(json.dumps(recipe))
     setting = corpora, work, base, language
 
-    yield "base", kept(work / "base.json", measure_base, corpora, base, language)
+    yield "base", cached(work / "base.json", measure_base, corpora, base, language)
     if "default" in trials:
         yield from default_trials(setting, work, budgets)
     if "extend" in trials:
@@ -85,22 +85,22 @@ def run_trials(corpora, work, base, language, trials, budgets):
 def default_trials(setting, work, budgets):
     for tokens in budgets:
         budget, until = (tokens, "training") if tokens else (100_000, "embeddings")
-        found = kept(work / f"default-{tokens}.json", measure, *setting, "default", budget, until)
+        found = cached(work / f"default-{tokens}.json", measure, *setting, "default", budget, until)
         yield f"default ({found['new_tokens']:,} new tokens), {tokens:,} tokens", found
 
 
 def extend_trials(setting, work, budgets):
     # No budget changes how the embeddings start, so this run's are also the first trained one's.
-    start = kept(work / "extend-0.json", measure, *setting, "extend", 100_000, "embeddings")
+    start = cached(work / "extend-0.json", measure, *setting, "extend", 100_000, "embeddings")
     yield f"`{start['init']}`, untrained", start
     for tokens in filter(None, budgets):
-        trained = kept(work / f"extend-{tokens}.json", measure, *setting, "extend", tokens, "training")
+        trained = cached(work / f"extend-{tokens}.json", measure, *setting, "extend", tokens, "training")
         seconds = start["seconds"] + trained["seconds"]
         yield f"{tokens:,} tokens", trained | {"seconds": seconds}
         equal = int(round(tokens * seconds / trained["seconds"], -3))
         yield (
             f"`keep`, {equal:,}",
-            kept(work / f"keep-{tokens}.json", measure, *setting, "keep", equal, "training"),
+            cached(work / f"keep-{tokens}.json", measure, *setting, "keep", equal, "training"),
         )
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks.meaning CORPUS_DIR WORK_DIR [--trials NAME ...] [--tokens 0 100000]
 
 Accuracy is zero-shot on SIB-200's `test`, and bits per byte are on every twelfth line of FLORES `dev`.
-Results are kept in the work folder, so a stopped benchmark goes on, and processes can share out the trials.
+Results are stored in WORK_DIR, so a stopped benchmark resumes, and several processes can share the trials.
 """
 
 import gzip
@@ -20,13 +20,14 @@ import adapt
 from adapt.console import print_table
 from adapt.evaluation.benchmarks import load_benchmark
 from adapt.evaluation.inference import LoadedModel, Setting
-from adapt.evaluation.likelihood import choose_answers
+from adapt.evaluation.likelihood import bits_and_bytes, choose_answers
 from adapt.hub import PinnedHub
 from adapt.recipe import Task
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import step_record
-from benchmarks.processes import alone
-from benchmarks.quality_trials import BASE, bits_per_byte
+from benchmarks.processes import cached
+
+BASE = "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(frozen=True)
@@ -67,24 +68,18 @@ def main():
     rows = []
     for name in options.trials:
         trial = TRIALS[name]
-        base = kept(work / f"{Path(trial.base).name}.json", score_base, corpora, trial.base)
+        base = cached(work / f"{Path(trial.base).name}.json", score_base, corpora, trial.base)
         for tokens in options.tokens:
-            found = kept(work / f"{name}-{tokens}.json", measure, corpora, work / name, trial, tokens)
+            found = cached(work / f"{name}-{tokens}.json", measure, corpora, work / name, trial, tokens)
             accuracies = (f"{found[key]:.1%}" for key in ("centred", "raw"))
             costs = f"{found['bits']:.3f}", f"{found['english'] / base - 1:+.1%}", f"{found['seconds']:.0f}"
             rows.append([name, f"{tokens:,}", found["init"], *accuracies, *costs])
     print_table(["trial", "tokens", "init", "centred", "raw", "bits per byte", "English", "seconds"], rows)
 
 
-def kept(path, function, *arguments):
-    if not path.exists():
-        path.write_text(json.dumps(alone(function, *arguments)))
-    return json.loads(path.read_text())
-
-
 def measure(corpora, work, trial, tokens):
     """`seconds` are those of the steps that were not yet done, from the finished tokenizer on."""
-    # Up to this budget the embeddings start alike, so the trials of 0 and 100,000 tokens share a run.
+    # The budget does not change the initial embeddings, so the trials of 0 and 100,000 tokens share a run.
     budget = max(tokens, 100_000)
     folder = RunFolder(work / str(budget))
     recipe = write_recipe(corpora, work, trial), f"output={folder.root}", f"training.tokens={budget}"
@@ -113,8 +108,15 @@ def score_base(corpora, base):
     return bits_per_byte(PinnedHub().fetch_model(base, weights=True), flores(corpora, "eng"))
 
 
-def flores(corpora, language):
-    return (corpora / f"eval/flores200_dev.{language}.txt").read_text("utf-8").splitlines()[::12]
+def bits_per_byte(model, texts):
+    """Score each text on its own, after the start token."""
+    pairs = bits_and_bytes(LoadedModel.load(model, Setting.choose()), texts, 2048, "Scoring")
+    bits, size = map(sum, zip(*pairs, strict=True))
+    return bits / size
+
+
+def flores(corpora, language, every=12):
+    return (corpora / f"eval/flores200_dev.{language}.txt").read_text("utf-8").splitlines()[::every]
 
 
 def write_recipe(corpora, work, trial):
@@ -140,7 +142,8 @@ def write_recipe(corpora, work, trial):
     if trial.dictionary and dictionaries:
         data["dictionary"] = [{"path": str(path), "source": 1} for path in dictionaries]
     recipe = {"name": work.name, "language": language, "model": {"base": trial.base}, "data": data}
-    (path := work / "recipe.yaml").write_text(json.dumps(recipe))
+    path = work / "recipe.yaml"
+    path.write_text(json.dumps(recipe))
     return path
 
 

@@ -226,7 +226,7 @@ def measure(options, folder):
             },
         )
         RunFolder(recipe.folder).create()
-        return prepare(recipe, "embeddings", restart=False).recipe
+        return prepare(recipe, "embeddings").recipe
 
     peak = alone(matmul_peak, precision, time.process_time if options.cpu_time else time.perf_counter)
     print(f"{options.shape} in {precision}; the matmul peak is {peak / 1e9:,.0f} GFLOPS")

@@ -1,44 +1,42 @@
-"""Bits per byte and multiple-choice accuracy, by adapt and by lm-evaluation-harness, on the same files.
+"""Evaluation: agreement with lm-evaluation-harness, generation speed, and cost.
 
-    python -m benchmarks.evaluation_harness CORPUS_DIR MODEL --harness PYTHON
-
-PYTHON is that of an environment with `lm-eval[hf]`. Both run in fp32, and both begin with the start token.
+python -m benchmarks.evaluation {harness,generation,cost} CORPUS_DIR MODEL ...
 """
 
 import json
 import os
 import subprocess
-from argparse import ArgumentParser
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import torch
 import yaml
 
 from adapt import corpus
 from adapt.console import print_table
 from adapt.evaluation.evaluate import SavedModel, compare_models
-from adapt.evaluation.inference import Setting
+from adapt.evaluation.generation import measure_generation
+from adapt.evaluation.inference import LoadedModel, Setting
+from adapt.evaluation.summary import print_comparison
 from adapt.evaluation.tasks import load_task
 from adapt.files import Json, read_json
-from adapt.recipe import Source, Task
+from adapt.recipe import Evaluation, Source, Task
 from adapt.runs.relocation import locate_model
 from adapt.tokenizer import load
+from benchmarks.processes import Commands
 
 WINDOW = 256
 COPA = "{{ premise }} {{ 'ಏಕೆಂದರೆ' if question == 'cause' else 'ಆದ್ದರಿಂದ' }}"
 SIB = "{{ text }}\nTopic:"
 
 
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("model", type=locate_model)
-    parser.add_argument("--harness", required=True, metavar="PYTHON")
-    options = parser.parse_args()
+def harness(corpora: Path, model: Path, python: str) -> None:
+    """Score the same files with adapt and with lm-evaluation-harness, in fp32 and with the start token."""
     with TemporaryDirectory() as scratch:
-        files = write_subsets(options.corpus / "eval", Path(scratch))
-        ours = by_adapt(options.model, files)
-        theirs = by_harness(options.harness, options.model, files, Path(scratch))
+        files = write_subsets(corpora / "eval", Path(scratch))
+        ours = by_adapt(model, files)
+        theirs = by_harness(python, model, files, Path(scratch))
     rows = [
         [
             name,
@@ -138,6 +136,56 @@ def by_harness(python: str, model: Path, files: dict[str, tuple[Path, list[Json]
     subprocess.run(command, env=os.environ | offline, check=True, stdout=subprocess.DEVNULL)
     results = read_json(next(scratch.rglob("results_*.json")))["results"]
     return {name: results[name]["acc,none" if name in tasks else "bits_per_byte,none"] for name in files}
+
+
+def generation(corpora: Path, model: Path, base: Path, precision: str) -> None:
+    """Measure how many characters of Kannada a model and its base write per second."""
+    documents = list(corpus.read_documents(Source(path=corpora / "eval" / "flores200_dev.kan.txt")))
+    setting = Setting.choose(precision)
+    found = {
+        side: measure_generation(LoadedModel.load(folder, setting), documents, 16)
+        for side, folder in (("base", base), ("result", model))
+    }
+    print_comparison({"sets": {}, "generation": found})
+    before, after = (each["characters_per_second"] for each in found.values())
+    if not (before and after):
+        raise SystemExit(
+            "A model wrote no continuation that stays in Kannada, so it has no speed to compare."
+        )
+    print(f"\nThe result writes {after / before:.1f} times as fast, on {torch.get_num_threads()} threads.")
+
+
+def cost(corpora: Path, model: Path, base: Path, limit: str) -> None:
+    """Time a run's evaluation in fp32, first without and then with the base's scores cached."""
+    paths = {code: corpora / "eval" / f"flores200_dev.{code}.txt" for code in ("kan", "eng")}
+    texts = {
+        code: list(corpus.read_documents(Source(path=path, limit=limit))) for code, path in paths.items()
+    }
+    with TemporaryDirectory() as cache:
+        sides = {
+            "base": SavedModel(base, 2048, Path(cache)),
+            "result": SavedModel(model, 2048),
+        }
+        for occasion in ("At first", "Again"):
+            began = time.perf_counter()
+            compare_models(sides, Setting.choose("fp32"), texts=texts, samples=Evaluation().samples)
+            print(f"{occasion}: {time.perf_counter() - began:.0f} s on {torch.get_num_threads()} threads")
+
+
+def main() -> None:
+    commands = Commands(__doc__)
+    parsers = {
+        function: commands.add(function.__name__, function, "corpora")
+        for function in (harness, generation, cost)
+    }
+    for parser in parsers.values():
+        parser.add_argument("model", type=locate_model)
+    for function in (generation, cost):
+        parsers[function].add_argument("--base", type=locate_model, default="HuggingFaceTB/SmolLM2-135M")
+    parsers[harness].add_argument("--python", required=True, help="of an environment with lm-eval[hf]")
+    parsers[generation].add_argument("--precision", default="auto")
+    parsers[cost].add_argument("--limit", default="4KB", help="as `evaluation.held_out_limit`")
+    commands.run()
 
 
 if __name__ == "__main__":
