@@ -22,7 +22,7 @@ from adapt.hub import PinnedHub
 from adapt.model.layers import text_backbone
 from adapt.model.loading import UNWRAPPED, follow_umask, is_tied, load_config, load_model
 from adapt.model.quantization import linear_layers, preload_bitsandbytes
-from adapt.release.agreement import MAX_DIVERGENCE, Reference, compare
+from adapt.release.agreement import MAX_DIVERGENCE, Agreement, Reference, compare
 from adapt.runs.checkpoints import lineage_of, verify_checkpoints
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import require_undamaged
@@ -59,7 +59,10 @@ def export_adapter(
     base = hub.fetch_model(base_name, weights=True)
     _write(folder, plan, step, base, base_name, hub.pins.get(f"model:{base_name}"), output)
     log.info("Comparing the adapter with the whole model")
-    _check(output, _resized_base(base, folder), model_at(folder, plan, step, finished=True), texts)
+    predictions = _predictions(output, _resized_base(base, folder), texts)
+    # Loaded only after the adapted base is freed, so that memory holds one model at a time.
+    reference = Reference(model_at(folder, plan, step, finished=True), tokenizer.load(output))
+    _require_agreement(compare(reference, predictions))
 
 
 def _write(
@@ -84,19 +87,22 @@ def _write(
         add_start_token(output)
 
 
-def _check(
-    adapter: Path, base: PreTrainedModel, result: PreTrainedModel, texts: Mapping[str, Sequence[str]]
-) -> None:
-    """Load the saved files as peft's users will, and compare their predictions with the result's."""
+def _predictions(
+    adapter: Path, base: PreTrainedModel, texts: Mapping[str, Sequence[str]]
+) -> list[tuple[list[int], Tensor]]:
+    """Load the saved files with peft, and predict a sample of each kind of text."""
     from peft import PeftModel
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _UNTIED_WARNING)
-        adapted = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
-    vocabulary = tokenizer.load(adapter)
-    loaded, reference = Reference(adapted, vocabulary), Reference(result, vocabulary)
-    windows = [ids for role in texts.values() or [[]] for ids in reference.windows(reference.sample(role))]
-    agreement = compare(reference, ((ids, loaded.predict(ids)) for ids in windows))
+        warnings.filterwarnings("ignore", f"{_UNTIED_WARNING}|Input and output embeddings are no longer tied")
+        # Merging rounds the weights as the whole model's are rounded, which alone can reach the limit.
+        merged = PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
+    loaded = Reference(merged, tokenizer.load(adapter))
+    samples = [loaded.sample(documents) for documents in texts.values() or [[]]]
+    return [(ids, loaded.predict(ids)) for text in samples for ids in loaded.windows(text)]
+
+
+def _require_agreement(agreement: Agreement) -> None:
     if not agreement.is_same_model:
         raise AdaptError(
             "Loaded with peft, the adapter does not predict what the model does: they differ by "
