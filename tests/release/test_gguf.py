@@ -169,6 +169,14 @@ def test_a_stand_in_without_cuts_leaves_a_word_the_last_space_of_its_indentation
     )
 
 
+def test_a_stand_in_without_cuts_keeps_the_line_breaks_between_paragraphs_apart():
+    backend = Tokenizer(models.BPE({"Ċ": 0, "a": 1, "ĊĊ": 2}, [("Ċ", "Ċ")]))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    ours = tokenizer.TextTokenizer(backend)
+    theirs = tokenizer.TextTokenizer.from_spec(StandIn.of(ours, "gpt-2").spec)
+    assert theirs.encode(["a\n\na"]) == ours.encode(["a\n\na"]) == [[1, 0, 0, 1]]
+
+
 def test_tokens_count_as_changed_where_they_differ_and_not_after(tiny_base):
     loaded = tokenizer.load(tiny_base)
     ours, theirs = (
