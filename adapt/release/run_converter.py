@@ -17,4 +17,6 @@ if __name__ == "__main__":
     converter = runpy.run_path(script)
     for model_class in converter["ModelBase"].__subclasses__():
         model_class.get_vocab_base_pre = lambda *_: pre_tokenizer
+    # transformers does not load the layers that predict several tokens, as Qwen 3.5's, so a result has none.
+    converter["ModelBase"].no_mtp = True
     converter["main"]()
