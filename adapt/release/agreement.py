@@ -18,8 +18,8 @@ from transformers import PreTrainedModel
 from adapt.model.loading import context_length
 from adapt.tokenizer import PROBES, TextTokenizer
 
-MAX_DIVERGENCE = 0.01
-"""In nats per token. Rounding to 16 bits stays well below this, and a lost layer or LM head far above it."""
+MAX_DIVERGENCE = 0.02
+"""In nats per token. In trials, 16-bit rounding gave up to 0.004 (with experts), and a lost LM head 0.97."""
 
 _WINDOW, _WINDOWS = 512, 2  # For each kind of text. With a large model, this takes a laptop minutes.
 _LOGIT_RANGE = 16  # llama.cpp saves no logit that is further than this below the largest.

@@ -16,7 +16,7 @@ from typing import Self
 from adapt.files import Json
 from adapt.tokenizer import TextTokenizer, llama_cpp_pre_tokenizers, numbers_only_pre_tokenizer
 
-# The share of tokens that may differ. Prose has up to 1.2%, and a pre-tokenizer that splits words far more.
+# The share of tokens that may differ. Prose has up to 1.3%, and a pre-tokenizer that splits words far more.
 MAX_CHANGED = 0.05
 _JOINED_DIGIT = re.compile(".[0-9]|[0-9].")
 
