@@ -1,4 +1,4 @@
-"""All that a recipe or a command chooses by name. A new method is one new file and one line here.
+"""Everything that a recipe or a command chooses by name. A new method is one new file and one line here.
 
 Entries name their code as `module:attribute` and are imported when first used, as transformers' auto
 classes are. So a recipe is checked, and `adapt --help` is printed, without importing torch.
@@ -12,22 +12,22 @@ from typing import Any
 STEPS = ("corpus", "tokenizer", "embeddings", "training", "evaluation", "release")
 
 # Caps the default learning rate of a base that gets no new tokens. Without the cap, SmolLM2-135M lost
-# 11 points of raw accuracy on Russian topics. The value is a judgement: it is the rate of a listed stage.
+# 11 points of raw accuracy on Russian topics. The value is the rate of a listed stage, and is not tuned.
 KEPT_TOKENIZER_MAX_LR = 2e-5
 
 
 @dataclass(frozen=True)
 class Initializer:
     function: str
-    """From `Inputs` to `NewEmbeddings`: see `adapt.embeddings.interface`."""
+    """A function from `Inputs` to `NewEmbeddings`: see `adapt.embeddings.interface`."""
     in_auto: bool = False
     """Whether `auto` tries it. By default it runs only when a recipe names it."""
     auto_condition: str | None = None
     """A function of the same inputs that says whether trying it is worth the time."""
     keeps_knowledge: bool = False
-    """Whether it keeps what the base knows of the language. Where such a one helps, `auto` tries no other."""
+    """Whether it keeps what the base knows of the language. If it does and it helps, `auto` stops there."""
     max_lr: float = math.inf
-    """Caps the backbone's learning rate in the default stages, for a method that a high one would undo."""
+    """Caps the backbone's learning rate in the default stages, if a high rate would undo the method."""
     max_embedding_lr: float = math.inf
     """Caps the new embeddings' default learning rate, in listed stages too."""
 
@@ -39,11 +39,11 @@ INITIALIZERS = {
         in_auto=True,
         auto_condition="adapt.embeddings.distilled:is_promising",
         keeps_knowledge=True,
-        # Higher rates learn held-out Spanish little faster, and forget more English.
+        # With higher rates, the model learns Spanish only slightly faster, and forgets more English.
         max_lr=5e-5,
         max_embedding_lr=5e-4,
     ),
-    "calibrated": Initializer("adapt.embeddings.calibrated:initialize", in_auto=True),
+    "calibrated": Initializer("adapt.embeddings.head_fit:calibrate", in_auto=True),
     # `auto` takes this one by its own rule, since held-out loss does not show understanding.
     "aligned": Initializer("adapt.embeddings.aligned:initialize", max_lr=1e-4, max_embedding_lr=1e-3),
     "subword_mean": Initializer("adapt.embeddings.subword_mean:initialize"),
@@ -57,7 +57,7 @@ DATA_SOURCES = {
     "chat": "adapt.data.chat:Conversations",
 }
 
-# Those that hold the corpus's text. They get soft targets, and their stages make up the budget.
+# The sources that contain the corpus's text. They get soft targets, and their stages make up the budget.
 TEXT_SOURCES = ("text", "parallel")
 
 # Subclasses of `adapt.training.objectives.Objective`. A stage takes the first that applies to it, so

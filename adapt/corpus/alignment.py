@@ -1,7 +1,8 @@
-"""Whether sentence pairs look aligned. Those that do not are reported and kept, since length is only a sign.
+"""Finding sentence pairs that look misaligned. They are reported but kept, because length is weak evidence.
 
-A text and its translation have lengths in a steady ratio (Gale and Church, "A Program for Aligning Sentences
-in Bilingual Corpora", 1993). One pair may be far off that ratio, or a stretch may have slipped by a row.
+The lengths of a text and its translation have a steady ratio (Gale and Church, "A Program for Aligning
+Sentences in Bilingual Corpora", 1993). One pair may be far from that ratio, or one side may have slipped by a
+row for a stretch of the file.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,17 +14,18 @@ from numpy.typing import NDArray
 from adapt.corpus.splits import Pair
 
 _EXAMPLES = 5
-# Added to each length, since the ratio of two short texts says little.
+# Added to each length, because the ratio of two short texts is unreliable.
 _SMOOTHING_CHARACTERS = 10
-# Judgements. A pair is odd at this multiple of the usual ratio, and any real corpus has a few such.
+# The limits below were chosen by judgement, not measured.
+# A pair is odd at this multiple of the usual ratio. Every real corpus has a few odd pairs.
 _ODD_RATIO = 2.5
 _SHARE_WORTH_A_WARNING = 0.05
 # A stretch has slipped if its sides fit each other hardly better than they fit their neighbours.
 _STRETCH_PAIRS = 50
 _MIN_STRETCH_PAIRS = 20
 _HARDLY_BETTER = 0.8
-# In rows of even length all neighbours fit. Sound translations scatter up to about this, in log ratio.
-_SOUND_SCATTER = 0.2
+# If all rows have a similar length, neighbours fit too. Correct pairs scatter up to this much, in log ratio.
+_MAX_NORMAL_SCATTER = 0.2
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Alignment:
     slipped_examples: list[str] = field(default_factory=list)
 
     def check(self, places: Sequence[str], pairs: Sequence[Pair]) -> None:
-        """Take in a run of pairs, in their order in the file."""
+        """Check consecutive pairs of a file, and add what is found to the counts."""
         lengths = np.array([list(map(len, pair)) for pair in pairs])
         pivot, target = np.log(lengths + _SMOOTHING_CHARACTERS).T
         odd = np.flatnonzero(_deviations(target - pivot) > np.log(_ODD_RATIO))
@@ -47,7 +49,7 @@ class Alignment:
         for rows in np.array_split(np.arange(len(pairs)), max(len(pairs) // _STRETCH_PAIRS, 1)):
             scatter = _deviations(target[rows] - pivot[rows]).mean()
             by_chance = _deviations(target[rows] - np.roll(pivot[rows], 1)).mean()
-            if scatter > max(_HARDLY_BETTER * by_chance, _SOUND_SCATTER):
+            if scatter > max(_HARDLY_BETTER * by_chance, _MAX_NORMAL_SCATTER):
                 self.slipped += len(rows)
                 if len(self.slipped_examples) < _EXAMPLES:
                     self.slipped_examples.append(places[rows[0]])
@@ -56,13 +58,13 @@ class Alignment:
         if self.slipped:
             yield (
                 f"about {self.slipped:,} of {pairs:,} pairs look misaligned, first near "
-                f"{self.slipped_examples[0]}: the lengths of their sides are unrelated. Look there, and "
-                f"in the {2 * _STRETCH_PAIRS} lines before, for one that a side lacks"
+                f"{self.slipped_examples[0]}: the lengths of their sides are unrelated. Check there, and "
+                f"in the {2 * _STRETCH_PAIRS} lines before, whether one side is missing a line"
             )
         elif self.odd_lengths > _SHARE_WORTH_A_WARNING * pairs:
             yield (
                 f"{self.odd_lengths:,} of {pairs:,} pairs look misaligned, first at {self.odd_examples[0]}: "
-                "one side is far too long for the other. Mend or remove them"
+                "one side is far too long for the other. Fix or remove them"
             )
 
 

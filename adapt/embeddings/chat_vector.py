@@ -1,6 +1,6 @@
 """What makes a model an assistant: a chat template, stop tokens, and a chat vector.
 
-The chat vector is the weights of the base's instruction-tuned sibling less the base's own. Added to the
+The chat vector is the weights of the base's instruction-tuned sibling minus the base's own. Added to the
 adapted model, it brings instruction following with no conversations in the new language (Huang et al.,
 arXiv 2310.04799).
 """
@@ -44,13 +44,13 @@ def write_assistant(extended: Path, base: Path | None, instruct: Path | None, fo
         _check_own_tokens(base, instruct, stops, own.source if own else "")
         _take_special_tokens(base, instruct, folder)
         _write_chat_vector(base, instruct, extended, folder)
-    _turn_end(folder)  # A template that cannot be used is refused now, and not after training.
+    _turn_end(folder)  # A template that cannot be used is rejected here, before training.
     write_json(folder / _STOPS, stops)
     return {"template": "plain" if not own else "instruct" if instruct else "base"}
 
 
 def read_chat_vector(folder: Path) -> dict[str, torch.Tensor]:
-    """What to add to each parameter, by its name. With no sibling there is nothing."""
+    """Return what to add to each parameter, by its name. Without a sibling, the result is empty."""
     return load_file(folder / _CHAT_VECTOR) if (folder / _CHAT_VECTOR).exists() else {}
 
 
@@ -70,12 +70,13 @@ def _turn_end(folder: Path) -> list[int]:
         return listed_ids(template.turn_end)
     except Rejected as error:
         raise AdaptError(
-            f"Even with one question and its answer, {error}. Mend the template, or choose another model."
+            f"Even for a single question and its answer, {error}. Fix the template, or "
+            "choose a different model."
         ) from error
 
 
 def _take_special_tokens(base: Path, instruct: Path, folder: Path) -> None:
-    """The sibling's EOS and padding, where the base has those ids. The start token stays the trained one."""
+    """Use the sibling's EOS and padding tokens, if the base has their ids. The start token is unchanged."""
     known, roles = tokenizer.load(base).backend.id_to_token, tokenizer.load(instruct).roles
     tokens = {f"{role}_token": known(roles[role]) for role in ("eos", "pad") if role in roles}
     config = read_json(folder / tokenizer.CONFIG)
@@ -88,7 +89,10 @@ def _write_chat_vector(base: Path, instruct: Path, extended: Path, folder: Path)
     original = dict(load_model(base).named_parameters())
     shapes = {name: parameter.shape for name, parameter in original.items()}
     if {name: parameter.shape for name, parameter in change.named_parameters()} != shapes:
-        raise AdaptError("`model.instruct` has another shape than `model.base`. Name the base's own sibling.")
+        raise AdaptError(
+            "The weights of `model.instruct` and `model.base` have different shapes. Set `model.instruct` to "
+            "the instruction-tuned version of that same base."
+        )
     by_token = set(token_parameters(change))
     for name, parameter in change.named_parameters():
         difference = parameter.float() - original[name]
@@ -101,16 +105,17 @@ def _write_chat_vector(base: Path, instruct: Path, extended: Path, folder: Path)
 
 
 def _check_own_tokens(base: Path, instruct: Path, stops: list[int], template: str) -> None:
-    """The result has the base's tokens, and gives the ids beyond them to the new language."""
+    """Check the tokens that only the sibling has. The adapted model gives their ids to the new language."""
     known = tokenizer.load(base).backend.id_to_token
     added = tokenizer.load(instruct).added
     own = {index: token.content for index, token in added.items() if known(index) != token.content}
     if missing := [own[index] for index in stops if index in own and known(index) is None]:
         raise AdaptError(
             f"`model.instruct` stops at {missing[0]}, a token that `model.base` lacks. "
-            "Name the instruct model as `model.base` instead, and remove `model.instruct`."
+            "Set `model.base` to the instruction-tuned model instead, and remove `model.instruct`."
         )
-    if spelt := [text for text in own.values() if text in template]:
+    if unknown := [text for text in own.values() if text in template]:
         log.warning(
-            "The chat template has tokens that the base lacks, and will spell out: %s.", " ".join(spelt)
+            "The chat template uses tokens that the base lacks, so they will be split into pieces: %s.",
+            " ".join(unknown),
         )

@@ -14,9 +14,10 @@ import numpy as np
 import regex
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
 
 from adapt.corpus import Corpus, Pair
-from adapt.embeddings.lexicon import WORD
+from adapt.lexicon.words import WORD
 from adapt.model.loading import context_length
 from adapt.model.scoring import SHORT_WINDOW, FrozenModel, Window, batched_windows, windows
 from adapt.tokenizer import TextTokenizer
@@ -24,11 +25,11 @@ from adapt.tokenizer import TextTokenizer
 # Capitals and punctuation stay in place, because a model can follow them without knowing the language.
 # A longer run of letters is a phrase in a script that has no spaces between words.
 _MOVABLE_WORD = regex.compile(r"[\p{Ll}\p{Lo}\p{Lm}\p{M}\u200c\u200d]{1,20}")
-_MIN_MOVABLE_SHARE = 0.25  # Of the text's characters.
+_MIN_MOVABLE_SHARE = 0.25  # The share of the text's characters that must be in such words.
 
 _MAX_TESTED, _MIN_TESTED_PAIRS = 64, 16
 _EXAMPLE_ENTRIES = 2
-_SEARCHED_BYTES = 200_000  # Of held-out text, in which the dictionary's words are looked for.
+_SEARCHED_BYTES = 200_000  # How much held-out text is searched for the dictionary's words.
 
 
 def word_order_gain(
@@ -57,7 +58,7 @@ def word_order_gain(
 
 def token_losses(model: FrozenModel, tokenizer: TextTokenizer, texts: Sequence[str]) -> Tensor:
     """Return the loss of each token of the texts, in order."""
-    length = _window_length(model)
+    length = window_length(model.packed.config)
     parts = (part for ids in tokenizer.encode(texts) for part in windows(ids, tokenizer.start_id, length))
     return torch.cat([_target_losses(model, part) for part in parts])
 
@@ -114,7 +115,7 @@ class TranslationTest:
 
     def gains(self, model: FrozenModel, tokenizer: TextTokenizer) -> list[float]:
         """For each translation, return how much lower its loss is after its own source than after another."""
-        length = _window_length(model)
+        length = window_length(model.packed.config)
         examples = "".join(f"{example.target} = {example.pivot}\n" for example in self.examples)
 
         def loss(source: str, translation: str) -> float:
@@ -144,5 +145,6 @@ def _target_losses(model: FrozenModel, window: Window) -> Tensor:
         return model.packed(batch.to(model.device)).per_token.float().cpu()
 
 
-def _window_length(model: FrozenModel) -> int:
-    return min(SHORT_WINDOW, context_length(model.packed.config) or SHORT_WINDOW)
+def window_length(config: PreTrainedConfig) -> int:
+    """Return the length of the sequences in which text is scored before training."""
+    return min(SHORT_WINDOW, context_length(config) or SHORT_WINDOW)

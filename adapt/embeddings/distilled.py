@@ -1,6 +1,6 @@
 """`distilled`: a new token is taught to act as its pieces did, for a base that knows the language.
 
-The model reads snippets twice, once with each new token spelt out in its pieces. The new input embeddings are
+The model reads snippets twice, once with each new token split into its pieces. The new input embeddings are
 fitted so that the hidden states agree where both have read the same text, as in Token Distillation (Dobler et
 al., arXiv 2505.20133). Three things make a few snippets for each token enough:
 
@@ -8,10 +8,9 @@ al., arXiv 2505.20133). Three things make a few snippets for each token enough:
 2. All tokens share a linear map from their pieces' embeddings, so what one learns helps the others.
 3. Steps are whitened by the covariance of all tokens' gradients, as on one side of Shampoo (1802.09568).
 
-`distilled_head.py` teaches the LM head. Constants were chosen on held-out Spanish with SmolLM2-135M.
+`head_fit.py` fits the LM head. The constants were chosen on held-out Spanish with SmolLM2-135M.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -22,27 +21,27 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from adapt.console import progress
-from adapt.embeddings.distilled_head import FirstPieceTeacher
+from adapt.embeddings.head_fit import FirstPieceTeacher, decay, with_fitted_head
 from adapt.embeddings.interface import Inputs, NewEmbeddings, Pieces
-from adapt.embeddings.untied_head import with_fitted_head
 from adapt.errors import AdaptError
 from adapt.model.layers import skip_other_layers
 from adapt.model.packed import Batch
 from adapt.model.scoring import FrozenModel
 
-_DEPTH = 0.4  # Of the layers. The last layer's states teach less than these, and cost more.
+_DEPTH = 0.4  # The share of the layers that are run. The last layer's states teach less, and cost more.
 _SNIPPET_LENGTH, _SNIPPETS_PER_TOKEN, _EPOCHS = 11, 0.75, 2
-_MOST_SEARCHED_TOKENS, _CHOOSING_ROUNDS = 5_000_000, 96
-_STEPS_PER_EPOCH, _LEAST_BATCH, _MOST_BATCH = 192, 16, 64
+_MAX_SEARCHED_TOKENS, _CHOOSING_ROUNDS = 5_000_000, 96
+_STEPS_PER_EPOCH, _MIN_BATCH, _MAX_BATCH = 192, 16, 64
 # The first two are relative to the old embeddings' distance from their mean.
 _OWN_STEP, _MAP_LR, _MIXTURE_LR = 0.2, 0.4, 0.04
-_RIDGE = 0.1  # Of the gradients' mean variance.
+_RIDGE = 0.1  # Relative to the gradients' mean variance.
 
 
 def initialize(inputs: Inputs) -> NewEmbeddings:
     if not _keeps_base_ids(inputs):
         raise AdaptError(
-            "`embeddings.init: distilled` needs a tokenizer that extends the base's. Use `auto`."
+            "`embeddings.init: distilled` needs a tokenizer that extends the base's. Set "
+            "`tokenizer.method: extend`, or `embeddings.init: auto`."
         )
     return with_fitted_head(inputs, NewEmbeddings(_distill_embeddings(inputs)), FirstPieceTeacher)
 
@@ -52,7 +51,7 @@ def is_promising(inputs: Inputs) -> bool:
 
 
 def _keeps_base_ids(inputs: Inputs) -> bool:
-    """Then the model is its own teacher, whenever it reads no new token."""
+    """Tell whether old tokens kept their ids, so that the model can be its own teacher on the pieces."""
     old = inputs.pieces[: inputs.base_tokenizer.size]
     return len(old) == inputs.base_tokenizer.size and all(
         list(pieces) in ([token], []) for token, pieces in enumerate(old)
@@ -66,7 +65,7 @@ def _distill_embeddings(inputs: Inputs) -> Tensor:
     skip_other_layers(layers, layers[: math.ceil(_DEPTH * len(layers))])
     snippets = choose_snippets(inputs, math.ceil(_SNIPPETS_PER_TOKEN * len(inputs.new_ids)))
     snippets = pad(snippets, (1, 0), value=inputs.tokenizer.start_id)
-    size = min(max(len(snippets) // _STEPS_PER_EPOCH, _LEAST_BATCH), _MOST_BATCH)
+    size = min(max(len(snippets) // _STEPS_PER_EPOCH, _MIN_BATCH), _MAX_BATCH)
 
     wanted = _teacher_states(model, snippets, pieces, size)
     centre = wanted.mean((0, 1), dtype=torch.float32).to(model.device)
@@ -74,24 +73,24 @@ def _distill_embeddings(inputs: Inputs) -> Tensor:
     steps = [rows for _ in range(_EPOCHS) for rows in torch.randperm(len(snippets)).split(size)]
     for done, rows in enumerate(progress(steps, desc="Distilling")):
         loss_of = partial(_distance, wanted[rows].to(centre), centre)
-        student.step(snippets[rows], loss_of, lr_multiplier=min(1, 2 * (1 - done / len(steps))))
+        student.step(snippets[rows], loss_of, lr_multiplier=decay(done, len(steps)))
     return student.embeddings(slice(None)).detach().cpu()
 
 
 def _distance(wanted: Tensor, centre: Tensor, states: Tensor) -> Tensor:
-    """Summed, since a mean's gradient would underflow in fp16. Whitening the states did worse."""
+    """Return a sum, because a mean's gradient would underflow in fp16. Whitening the states did worse."""
     return -torch.cosine_similarity(normalize(states[:, 1:], dim=-1) - centre, wanted - centre, dim=-1).sum()
 
 
 def choose_snippets(inputs: Inputs, count: int) -> Tensor:
-    """Stretches of the target text, taken in rounds for the new tokens that have been seen least."""
-    stretches = torch.from_numpy(inputs.target_stretches(_SNIPPET_LENGTH, _MOST_SEARCHED_TOKENS))
+    """Choose stretches of the target text in rounds, preferring the new tokens that have been seen least."""
+    stretches = torch.from_numpy(inputs.target_stretches(_SNIPPET_LENGTH, _MAX_SEARCHED_TOKENS))
     worth, seen = torch.zeros(inputs.tokenizer.size), torch.zeros(inputs.tokenizer.size)
     worth[inputs.new_ids] = 1
     is_taken = torch.zeros(len(stretches), dtype=torch.bool)
     for part in np.array_split(np.arange(min(count, len(stretches))), _CHOOSING_ROUNDS):
         scores = (worth / (1 + seen))[stretches].sum(1).masked_fill(is_taken, -1)
-        # The very best often hold the same rare tokens, so they are drawn from more.
+        # The best stretches often have the same rare tokens, so draw at random from four times as many.
         best = scores.topk(min(4 * len(part), int((~is_taken).sum()))).indices
         taken = best[torch.randperm(len(best))[: len(part)]]
         is_taken[taken] = True
@@ -100,12 +99,13 @@ def choose_snippets(inputs: Inputs, count: int) -> Tensor:
 
 
 def _teacher_states(model: FrozenModel, snippets: Tensor, pieces: Pieces, batch_size: int) -> Tensor:
-    """The direction of the hidden state after each token's last piece. The start token's is left out."""
+    """Return the direction of the hidden state after each token's last piece, except the start token's."""
     ends = torch.tensor([len(spelling) for spelling in pieces])[snippets].cumsum(1) - 1
     order, parts = ends[:, -1].argsort(), []
     for rows in order.split(batch_size):
-        spelt = [[*itertools.chain(*(pieces[token] for token in row))] for row in snippets[rows].tolist()]
-        states = _read(model, nn.utils.rnn.pad_sequence([*map(torch.tensor, spelt)], batch_first=True)).cpu()
+        spelled = [[piece for token in row for piece in pieces[token]] for row in snippets[rows].tolist()]
+        input_ids = nn.utils.rnn.pad_sequence([torch.tensor(ids) for ids in spelled], batch_first=True)
+        states = _read(model, input_ids).cpu()
         parts.append(normalize(states.take_along_dim(ends[rows, 1:, None], dim=1), dim=-1).half())
     return torch.cat(parts)[order.argsort()]
 
@@ -141,7 +141,7 @@ class _Student:
         return self.parts[tokens] @ self.mixture + self.features[tokens] @ self.map + self.own[tokens]
 
     def step(self, input_ids: Tensor, loss_of: Callable[[Tensor], Tensor], lr_multiplier: float) -> None:
-        """Only the tokens that are read are computed, so a step's cost does not grow with their number."""
+        """Update the embeddings. Only those in the batch are computed, so more tokens do not slow a step."""
         table = self.model.packed.embeddings
         places = self.model.packed.columns[input_ids] - len(table.old)
         tokens, inverse = places[places >= 0].unique(return_inverse=True)
@@ -153,8 +153,9 @@ class _Student:
                 (gradient,) = torch.autograd.grad(loss_of(_read(self.model, input_ids)), rows)
             gradient = gradient.nan_to_num(0, 0, 0)  # fp16 may overflow.
             rows.backward(gradient)
-        # Each token counts alike, however often it was read.
-        whitening = self._whitening(gradient := normalize(gradient))
+        # Each token counts equally, however often it was read.
+        gradient = normalize(gradient)
+        whitening = self._whitening(gradient)
         self.visits[tokens] += 1
         self.own[tokens] -= (
             _OWN_STEP * self.spread * normalize(gradient @ whitening) / self.visits[tokens].sqrt()
@@ -169,7 +170,7 @@ class _Student:
         self.map.copy_(before + whitened * change.norm() / (whitened.norm() + 1e-12))
 
     def _whitening(self, gradients: Tensor) -> Tensor:
-        """The inverse square root of their covariance so far, worked out anew when the steps have doubled."""
+        """Return the inverse square root of their covariance. It is recomputed at steps 1, 2, 4 and so on."""
         self.covariance += gradients.T @ gradients
         self.steps += 1
         if self.steps.bit_count() == 1:

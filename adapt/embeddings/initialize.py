@@ -1,7 +1,6 @@
 """The embeddings step, which writes `initial/`: resize the base, run an initialiser, and save.
 
-It runs once and in one process, before anything can shard the model. A model from random weights is
-written here too.
+It runs once and in one process, before the model is sharded. It also writes models with random weights.
 """
 
 import copy
@@ -21,7 +20,7 @@ from adapt.corpus import Corpus
 from adapt.data.token_store import Stream, open_store
 from adapt.embeddings import aligned
 from adapt.embeddings.comprehension import TranslationTest, is_clearly_higher
-from adapt.embeddings.interface import JUDGED_REPLAY_BATCHES, Inputs, NewEmbeddings, Pieces
+from adapt.embeddings.interface import Inputs, NewEmbeddings, Pieces
 from adapt.embeddings.subword_mean import embedded_pieces, resize_embeddings
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
@@ -32,10 +31,11 @@ from adapt.runs.folder import RunFolder
 
 _NEW_IDS = "new_token_ids.json"
 _SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
-# How far `auto` lets an initialiser raise the loss on replay text. A sound one costs real text under 1%, and
-# the wilder text that a model samples about 2%.
+# How far `auto` lets an initialiser raise the loss on replay text. A good initialiser raises it by less than
+# 1% on real text, and by about 2% on text that the model wrote.
 _MAX_REPLAY_LOSS_RATIO = 1.05
-# The text that ranks initialisers is only the beginnings of documents, where new tokens cost least.
+# The short text that ranks initialisers has only the beginnings of documents, where new tokens cost least.
+# So the comparison with the base reads more.
 _COMPARED_BASE_TOKENS = 4096
 
 
@@ -59,7 +59,7 @@ def initialize_base(
         name, embeddings = init, _run_named(inputs, init)
     start = {"start": _compare_with_base(inputs, embeddings)} if inputs.new_ids else {}
     embeddings.write_into(inputs.model, inputs.new_ids)
-    log.info("%d new embeddings start from `%s`.", len(inputs.new_ids), name)
+    log.info("Initialised the embeddings of %d new tokens with `%s`.", len(inputs.new_ids), name)
     summary = _save(inputs.model, inputs.new_ids, folder.tokenizer, output)
     return {"init": name, **summary, **start, "warnings": list(embeddings.warnings)}
 
@@ -92,8 +92,9 @@ def build_inputs(
 
 
 def _compare_with_base(inputs: Inputs, embeddings: NewEmbeddings) -> Json:
-    """What the new tokens buy and cost on held-out text, before any training. The plan shows it."""
-    if (tokens := int(_COMPARED_BASE_TOKENS * _token_ratio(inputs))) > inputs.held_out_tokens:
+    """Measure how the new tokens change the length and the loss of held-out text. The plan shows both."""
+    tokens = int(_COMPARED_BASE_TOKENS * _token_ratio(inputs))
+    if tokens > inputs.held_out_tokens:
         inputs = replace(inputs, held_out_tokens=tokens)
     loss = inputs.frozen_with(embeddings).loss(inputs.held_out_batches(inputs.tokenizer))
     unties = bool(embeddings.lm_head_ids) and is_tied(inputs.model)
@@ -105,23 +106,21 @@ def _compare_with_base(inputs: Inputs, embeddings: NewEmbeddings) -> Json:
 
 
 def _token_ratio(inputs: Inputs) -> float:
-    ours, theirs = (
-        sum(map(len, each.encode(inputs.held_out))) for each in (inputs.tokenizer, inputs.base_tokenizer)
-    )
-    return ours / theirs
+    new_length = sum(map(len, inputs.tokenizer.encode(inputs.held_out)))
+    base_length = sum(map(len, inputs.base_tokenizer.encode(inputs.held_out)))
+    return new_length / base_length
 
 
 def _choose(inputs: Inputs) -> tuple[str, NewEmbeddings]:
-    """Choose for `auto`. Translations give meaning, unless they are few or the base understands as much."""
-    names = registry.auto_initializers()
+    """Choose for `auto`. Prefer `aligned`, unless translations are too few or teach the base nothing."""
     if not inputs.has_translations:
-        return _lowest_loss(inputs, names)
+        return _lowest_loss(inputs)
     translated = _run_named(inputs, "aligned")
-    covers_text = not translated.warnings  # It warns of nothing but too few translations.
+    covers_text = not translated.warnings  # Its only warning is that there are too few translations.
     if covers_text and not inputs.base_knows_language:
         return "aligned", translated
 
-    name, other = _lowest_loss(inputs, names)
+    name, other = _lowest_loss(inputs)
     if covers_text:
         test = TranslationTest.of(inputs.corpus, inputs.seed)
         other_gains = test.gains(inputs.frozen_with(other), inputs.tokenizer)
@@ -134,17 +133,16 @@ def _choose(inputs: Inputs) -> tuple[str, NewEmbeddings]:
         if inputs.frozen_with(translated).loss(held_out) <= inputs.frozen_with(other).loss(held_out):
             return "aligned", translated
         reason = "the translations are too few"
-    log.info("`aligned` is left out, as %s.", reason)
+    log.info("`aligned` is not used, because %s.", reason)
     return name, other
 
 
-def _lowest_loss(inputs: Inputs, names: Sequence[str]) -> tuple[str, NewEmbeddings]:
-    """The best on held-out text of those that spare replay text, or the subword mean."""
+def _lowest_loss(inputs: Inputs) -> tuple[str, NewEmbeddings]:
+    """Return the initialiser that predicts held-out text best without harming replay text."""
     best = "subword_mean", NewEmbeddings()
-    held_out = inputs.held_out_batches(inputs.tokenizer)
-    replay = inputs.replay_batches[-JUDGED_REPLAY_BATCHES:]
+    held_out, replay = inputs.held_out_batches(inputs.tokenizer), inputs.scored_replay_batches
     best_loss, replay_before = map(inputs.frozen_with(NewEmbeddings()).loss, (held_out, replay))
-    for name in names:
+    for name in registry.auto_initializers():
         initializer = registry.INITIALIZERS[name]
         if initializer.auto_condition and not registry.load(initializer.auto_condition)(inputs):
             continue
@@ -153,20 +151,21 @@ def _lowest_loss(inputs: Inputs, names: Sequence[str]) -> tuple[str, NewEmbeddin
         if loss < best_loss and replay_loss < _MAX_REPLAY_LOSS_RATIO * replay_before:
             best, best_loss = (name, embeddings), loss
         else:
-            log.info("`%s` did not help on held-out text, and is left out.", name)
+            log.info("`%s` did not help on held-out text, so it is not used.", name)
         if registry.keeps_knowledge(best[0]):
             break  # The others may predict as well, but lose what the base understands.
         if inputs.is_near_bigrams(best_loss):
-            break  # The next one is fitted to the same bigrams, and would not get further.
+            break  # The next one is fitted to the same bigrams, so it has little to gain.
     return best
 
 
 def _run_named(inputs: Inputs, name: str) -> NewEmbeddings:
-    """What the recipe names is kept, better or worse, unless it breaks the model."""
+    """Run an initialiser whose result is kept even if it predicts worse, unless it breaks the model."""
     embeddings = registry.load(registry.INITIALIZERS[name].function)(inputs)
     if not embeddings.is_finite:
         raise AdaptError(
-            f"`embeddings.init: {name}` gives this base weights that are not finite. Use `auto`."
+            f"The initialiser `{name}` produced weights that are not finite for this base. Set "
+            "`embeddings.init` to a different initialiser, or to `auto`."
         )
     return embeddings
 
@@ -180,7 +179,10 @@ def _carry_special_ids(model: PreTrainedModel, pieces: Pieces, special_ids: dict
     for config in (model.config, model.generation_config):
         for key in _SPECIAL_IDS:
             ids = [moved[token] for token in listed_ids(getattr(config, key, None)) if token in moved]
-            setattr(config, key, ids if len(ids) > 1 else ids[0] if ids else special_ids.get(key))
+            if ids:
+                setattr(config, key, ids if len(ids) > 1 else ids[0])
+            else:
+                setattr(config, key, special_ids.get(key))
 
 
 def initialize_random(settings: dict[str, Any], tokenizer_folder: Path, seed: int, output: Path) -> Json:
@@ -195,36 +197,44 @@ def initialize_random(settings: dict[str, Any], tokenizer_folder: Path, seed: in
         model = AutoModelForCausalLM.from_config(config)
     except (ValueError, TypeError, RuntimeError, StrictDataclassError) as error:
         reason = " ".join(str(error).split())[:300]
-        raise AdaptError(f"`model.scratch` describes no causal language model: {reason}") from error
+        raise AdaptError(
+            f"transformers can build no causal language model from `model.scratch`. Correct its settings. "
+            f"The reason was: {reason}"
+        ) from error
     summary = {"init": "random", **_save(model, [], tokenizer_folder, output), "warnings": []}
     check_conformance(model)
     return summary
 
 
 def _check_fits(config: PreTrainedConfig) -> None:
-    """Weigh the model without its weights, since the system would kill a process that built it."""
+    """Check the model's size before building it, because the system kills a process that uses too much."""
     with torch.device("meta"), torch.random.fork_rng(devices=[]):
         needed = AutoModelForCausalLM.from_config(copy.deepcopy(config)).get_memory_footprint()
-    if needed > (free := memory_available(torch.device("cpu"))):
+    free = memory_available(torch.device("cpu"))
+    if needed > free:
         raise AdaptError(
-            f"The weights of `model.scratch` take {format_size(needed)}, and {format_size(free)} of memory "
-            "are free. Make the model smaller."
+            f"The weights of `model.scratch` need {format_size(needed)}, but only {format_size(free)} "
+            "of memory are free. Make the model smaller."
         )
 
 
 def _check_config_keys(settings: dict[str, Any], derived: dict[str, Any]) -> None:
-    """transformers accepts any key, so that a misspelt one would build another model."""
+    """Reject unknown keys. transformers accepts any key, so a typo would silently build a different model."""
     model_type = settings["model_type"]
     if model_type not in CONFIG_MAPPING:
-        raise AdaptError(f"model.scratch.model_type: transformers has no {model_type!r}. Try gpt2 or llama.")
+        raise AdaptError(
+            f"`model.scratch.model_type`: transformers has no model type {model_type!r}. Try gpt2 or llama."
+        )
     default = AutoConfig.for_model(model_type)
     known = [*default.to_dict(), *default.attribute_map, "rope_theta"]
     for key in settings:
         if key in derived:
-            raise AdaptError(f"model.scratch.{key} follows from the tokenizer. Remove it.")
+            raise AdaptError(f"`model.scratch.{key}` is set from the tokenizer. Remove it from the recipe.")
         if key not in known:
             nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
-            raise AdaptError(f"model.scratch.{key}: {model_type} has no such key. Did you mean `{nearest}`?")
+            raise AdaptError(
+                f"`model.scratch.{key}`: {model_type} has no such key. Did you mean `{nearest}`?"
+            )
 
 
 def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, output: Path) -> Json:

@@ -1,8 +1,8 @@
-"""`embeddings.init: transformers`: every new embedding is all but equal to the mean of the old ones.
+"""`embeddings.init: transformers`: every new embedding is almost equal to the mean of the old ones.
 
-So `resize_token_embeddings` leaves them, after Hewitt's "Initializing New Word Embeddings for Pretrained
-Language Models" (2021). The model's old predictions barely move, but it cannot tell the new tokens apart.
-It is here as the control for the other initialisers.
+This is what `resize_token_embeddings` does, following Hewitt's "Initializing New Word Embeddings for
+Pretrained Language Models" (2021). The model's old predictions barely change, but it cannot tell the new
+tokens apart. It is the baseline for the other initialisers.
 """
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adapt.embeddings.interface import Inputs, NewEmbeddings
 
-_VARIANCE_SCALE = 1e-9  # transformers' own.
+_VARIANCE_SCALE = 1e-9  # The value that transformers uses.
 
 
 def initialize(inputs: Inputs) -> NewEmbeddings:

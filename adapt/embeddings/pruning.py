@@ -1,6 +1,6 @@
 """`tokenizer.prune`: a trained model without the base's tokens that its text never uses.
 
-It comes last, since initialisers, the chat vector and checkpoints all count on the base's ids.
+Pruning comes last, because initialisers, the chat vector and checkpoints all depend on the base's ids.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ _ROLES: tuple[Role, ...] = ("target", "replay")
 _HELD_OUT_BYTES = 1_000_000
 _PAIRS_PER_BATCH = 10_000
 _PROBE_TOKENS = 16
-_ROUNDING = 0.02  # Of the largest logit. In 16 bits, a product depends on its matrices' shapes.
+_ROUNDING = 0.02  # Relative to the largest logit. In 16 bits, rounding depends on the matrices' shapes.
 # How transformers names the settings that hold token ids.
 _ID_SETTINGS = ("_token_id", "_token_ids", "_token_index", "suppress_tokens", "bad_words_ids")
 _CHAT_ROLES = ("system", "user", "assistant", "tool")
@@ -42,14 +42,14 @@ def prune_model(run: RunFolder, setting: bool | float, model: Path) -> Json:
     """Prune the model that was saved in that folder from this run, and return what that changed."""
     if not (run.tokens.exists() and run.corpus.exists()):
         raise AdaptError(
-            f"`tokenizer.prune` needs corpus/ and tokens/, which {run.root} lacks. Have `adapt run` write "
-            f"them again, or remove the key from {run.recipe}."
+            f"`tokenizer.prune` needs corpus/ and tokens/, which are missing from {run.root}. Use "
+            f"`adapt run` to write them again, or remove the key from {run.recipe}."
         )
     require_undamaged(run.tokens, run.corpus)
-    whole, grown = tokenizer.load(model), step_record(run.tokenizer)["summary"]
-    texts = [tokenizer.Usage.of(streams, whole.size) for streams in _training_texts(run, whole)]
+    unpruned, summary = tokenizer.load(model), step_record(run.tokenizer)["summary"]
+    texts = [tokenizer.Usage.of(streams, unpruned.size) for streams in _training_texts(run, unpruned)]
     share = None if setting is True else setting
-    unused = tokenizer.unused_tokens(whole, grown["vocab_size"] - grown["new_tokens"], texts, share)
+    unused = tokenizer.unused_tokens(unpruned, summary["vocab_size"] - summary["new_tokens"], texts, share)
     with TemporaryDirectory(dir=model) as name:
         for path in set(model.iterdir()) - {Path(name)}:
             path.rename(Path(name, path.name))
@@ -57,14 +57,14 @@ def prune_model(run: RunFolder, setting: bool | float, model: Path) -> Json:
 
     held_out = {role: Corpus(run.corpus).held_out(role, _HELD_OUT_BYTES) for role in _ROLES}
     tokenizer.verify(model, held_out["target"])
-    changed = {role: _share_gone(whole.encode(text), kept) for role, text in held_out.items() if text}
-    log.info("Pruning leaves %s of %s tokens.", f"{len(kept):,}", f"{whole.size:,}")
-    vocab_size = {"before": whole.size, "after": len(kept)}
+    changed = {role: _share_removed(unpruned.encode(text), kept) for role, text in held_out.items() if text}
+    log.info("Pruning kept %s of %s tokens.", f"{len(kept):,}", f"{unpruned.size:,}")
+    vocab_size = {"before": unpruned.size, "after": len(kept)}
     return {"vocab_size": vocab_size, "parameters": parameters, "changed": changed}
 
 
 def write_pruned(source: Path, unused: Sequence[int], destination: Path) -> tuple[list[int], Json]:
-    """Returns the old ids that stay, and the number of parameters `before` and `after`."""
+    """Return the old ids that stay, and the number of parameters `before` and `after`."""
     model = load_model(source)
     settings = list(_id_settings(model))
     named = (index for config, key in settings for index in _flattened(getattr(config, key)))
@@ -80,7 +80,7 @@ def write_pruned(source: Path, unused: Sequence[int], destination: Path) -> tupl
 
 
 def _training_texts(run: RunFolder, vocabulary: tokenizer.TextTokenizer) -> Iterator[list[np.ndarray]]:
-    """Each kind of text, as streams of ids. Replay counts even if it is empty, and then spares nothing."""
+    """Yield each kind of text as streams of ids. Replay text is yielded even if it is empty."""
     streams = open_store(run.tokens, run.written_replay)
     for role in _ROLES:
         yield [stream.tokens for stream in streams if stream.role == role]
@@ -94,8 +94,9 @@ def _training_texts(run: RunFolder, vocabulary: tokenizer.TextTokenizer) -> Iter
 
 
 def _template_ids(folder: Path) -> list[int]:
-    """The words that a chat template puts around the turns, such as its default system prompt."""
-    if not (template := ChatTemplate.load(folder)):
+    """Return the ids of the text that a chat template adds, such as its default system prompt."""
+    template = ChatTemplate.load(folder)
+    if not template:
         return []
     ids = list(chain.from_iterable(tokenizer.load(folder).encode([template.source, *_CHAT_ROLES])))
     with suppress(Rejected):
@@ -105,15 +106,15 @@ def _template_ids(folder: Path) -> list[int]:
 
 @torch.no_grad()
 def _keep_embeddings(model: PreTrainedModel, kept: list[int]) -> None:
-    """Refuse a family that knows tokens by their ids elsewhere too, and would be ruined unnoticed."""
+    """Keep only these embeddings. Reject a model that uses token ids elsewhere, since it would break."""
     probe = torch.linspace(0, len(kept) - 1, _PROBE_TOKENS).long()[None]
     expected = model(torch.tensor(kept)[probe]).logits[..., kept].float()
     rows = len(model.get_input_embeddings().weight)
     resize_embeddings(model, [[index] for index in kept], rows, seed=0)
     if (model(probe).logits[..., : len(kept)] - expected).abs().max() > _ROUNDING * expected.abs().max():
         raise AdaptError(
-            f"A `{model.config.model_type}` model predicts otherwise once it is pruned. Remove "
-            "`tokenizer.prune`, and the same command finishes the run without training again."
+            f"A `{model.config.model_type}` model predicts differently after pruning. Remove "
+            "`tokenizer.prune` and run the same command, which will finish the run without training again."
         )
 
 
@@ -128,11 +129,11 @@ def _flattened(ids: Any) -> list[int]:
 
 
 def _renumbered(ids: Any, new_ids: Mapping[int, int]) -> Any:
-    """What stands for no token, such as None or a padding of -1, stays as it is."""
+    """Map old ids to new ones. A value that is not a token, such as None or -1, is unchanged."""
     if isinstance(ids, list | tuple):
         return [_renumbered(each, new_ids) for each in ids]
     return new_ids.get(ids, ids)
 
 
-def _share_gone(sequences: Sequence[list[int]], kept: Sequence[int]) -> float:
+def _share_removed(sequences: Sequence[list[int]], kept: Sequence[int]) -> float:
     return float(np.isin(list(chain.from_iterable(sequences)), kept, invert=True).mean())

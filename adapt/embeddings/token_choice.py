@@ -33,7 +33,7 @@ from adapt.tokenizer.extend import DEFAULT_OCCURRENCES
 _MIN_WORD_ORDER_GAIN = 1.5  # In nats for each word. Below it, the base knows too little to be worth keeping.
 _MAX_HIDDEN_SHARE = 0.15
 _MAX_TOKEN_RATIO = 0.75  # Fewer tokens that shorten the text less than this are not worth their cost.
-_DIVISORS = (4, 16)  # Of the full number of new tokens.
+_DIVISORS = (4, 16)  # A quarter of the new tokens is tried, and then a sixteenth.
 
 _WORD_ORDER_TOKENS, _COST_TOKENS = 2048, 4096
 _EXCERPT_BYTES = 20_000
@@ -171,7 +171,7 @@ class _Trials:
 
     @cached_property
     def _inputs(self) -> Inputs:
-        """What an initialiser would be given for the full extension."""
+        """The inputs that an initialiser would get for the full extension."""
         extended, store = self._tokenizer_folder(self.settings), self.scratch / "tokens"
         store.mkdir()
         target, replay = self.corpus.train("target"), self.corpus.train("replay")

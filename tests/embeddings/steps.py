@@ -11,7 +11,7 @@ from adapt.runs.steps import step_record
 from tests.projects import Project
 from tests.tiny_models import VOCABULARY, save_base, tiny_model
 
-# Room for a graft, which takes a sixth of the hidden size.
+# Wide enough that the embeddings of different tokens are nearly orthogonal.
 WIDE = {"hidden_size": 192, "intermediate_size": 384, "initializer_range": 0.04}
 
 

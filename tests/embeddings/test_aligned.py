@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from adapt import tokenizer
 from adapt.corpus import Pair
-from adapt.embeddings import aligned, graft
+from adapt.embeddings import aligned
 from adapt.embeddings.comprehension import TranslationTest
 from adapt.embeddings.initialize import prepare_inputs
 from adapt.embeddings.interface import Inputs, NewEmbeddings
@@ -130,7 +130,7 @@ def test_auto_goes_by_understanding_and_not_by_text_loss(
     monkeypatch.setattr(Inputs, "base_knows_language", knows)
     monkeypatch.setattr(TranslationTest, "of", lambda *_: TranslationTest(SENTENCES[:8]))
     monkeypatch.setattr(aligned, "translation_gains", lambda *_: [gain - 50] * 8)
-    watch_initializers(monkeypatch, aligned=harmful, distilled=harmful, calibrated=harmful, grafted=harmful)
+    watch_initializers(monkeypatch, aligned=harmful, distilled=harmful, calibrated=harmful)
     assert initialize(project, "auto", translations(project)) == kept
     assert step_record(project.output / "initial")["summary"]["warnings"] == []
 
@@ -157,7 +157,6 @@ def test_auto_takes_it_where_translations_cover_the_text(project):
 
 def test_auto_does_not_give_up_a_better_start_for_two_translated_words(project, monkeypatch, capsys):
     monkeypatch.setattr(aligned, "with_fitted_head", lambda _, start, __: start)
-    monkeypatch.setattr(graft, "is_promising", lambda _: False)
     assert initialize(project, "auto", with_dictionary(project)) == "calibrated"
     assert "the translations are too few" in capsys.readouterr().err
 

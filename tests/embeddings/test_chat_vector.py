@@ -21,7 +21,7 @@ def test_a_chat_vector_is_added_to_a_finished_run_without_training_again(project
 
 def test_another_model_is_no_sibling(project, tmp_path, capsys):
     assert project.run(f"model.instruct={save_base(tmp_path / 'other', tiny_model(hidden_size=16))}") == 2
-    assert "another shape" in capsys.readouterr().err
+    assert "have different shapes" in capsys.readouterr().err
 
 
 def test_a_sibling_may_not_stop_at_a_token_that_the_base_lacks(project, tmp_path, capsys):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from adapt.embeddings import distilled, distilled_head, untied_head
+from adapt.embeddings import distilled, head_fit
 from adapt.embeddings.initialize import prepare_inputs
 from adapt.embeddings.interface import Inputs
 from adapt.model.loading import is_tied
@@ -66,12 +66,12 @@ def test_the_head_starts_by_sharing_out_each_first_pieces_probability_and_steps_
 ):
     fitted, unfitted = project_on(tmp_path / "fitted"), project_on(tmp_path / "unfitted")
     initialize(fitted, "distilled")
-    monkeypatch.setattr(untied_head, "_EPOCHS", 0)
+    monkeypatch.setattr(head_fit, "_EPOCHS", 0)
     initialize(unfitted, "distilled")
     assert scores(fitted)[0] < 0.95 * scores(unfitted)[0]
 
     inputs = inputs_of(fitted)
-    teacher = distilled_head.FirstPieceTeacher(inputs)
+    teacher = head_fit.FirstPieceTeacher(inputs)
     shares = torch.zeros(teacher.old).index_add_(0, teacher.first[:-1], teacher.log_shares.exp())
     torch.testing.assert_close(shares, torch.ones_like(shares))
     states = teacher.read(inputs.target_batches(1))

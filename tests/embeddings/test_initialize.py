@@ -1,6 +1,7 @@
 """The embeddings step: what it refuses, how `auto` chooses, and what is saved."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,13 +9,13 @@ from transformers import AutoModelForCausalLM
 
 from adapt import AdaptError, tokenizer
 from adapt.corpus import Corpus
-from adapt.embeddings import calibrated, graft
 from adapt.embeddings.initialize import initialize_random, read_new_ids
 from adapt.embeddings.interface import NewEmbeddings
 from adapt.model.loading import load_model
 from adapt.model.scoring import FrozenModel, scoring_batches
+from adapt.registry import INITIALIZERS
 from adapt.runs.steps import step_record
-from tests.embeddings.steps import WIDE, initialize, project_on, watch_initializers
+from tests.embeddings.steps import initialize, project_on, watch_initializers
 from tests.projects import same_weights
 from tests.tiny_models import VOCABULARY, save_tokenizer
 
@@ -24,8 +25,8 @@ def new_embeddings(inputs):
 
 
 def test_an_initializer_that_fails_is_an_error_when_it_was_asked_for(project, monkeypatch, capsys):
-    watch_initializers(monkeypatch, grafted=lambda inputs: NewEmbeddings(new_embeddings(inputs) / 0))
-    assert project.run("embeddings.init=grafted") == 2
+    watch_initializers(monkeypatch, calibrated=lambda inputs: NewEmbeddings(new_embeddings(inputs) / 0))
+    assert project.run("embeddings.init=calibrated") == 2
     assert "weights that are not finite" in capsys.readouterr().err
 
 
@@ -43,41 +44,15 @@ def test_the_cost_of_new_tokens_is_measured_on_more_text_than_ranks_initializers
     assert step_record(initial)["summary"]["start"]["loss_ratio"] == pytest.approx(ours / theirs, rel=1e-4)
 
 
-@pytest.mark.slow
-def test_auto_grafts_for_a_short_run_and_chooses_again_for_a_long_one(tmp_path):
-    project = project_on(tmp_path, **WIDE)
-    assert initialize(project, "auto") == "grafted"
-    assert initialize(project, "auto", "training.stages=[{train: all, tokens: 200k}]") == "lightly_grafted"
-    assert initialize(project, "auto", "training.stages=[{train: all, tokens: 5M}]") == "calibrated"
-
-
-def test_a_run_that_has_begun_keeps_its_graft_when_it_is_lengthened(tmp_path):
-    project, first = project_on(tmp_path, **WIDE), "{train: all, tokens: 160}"
-    assert project.run("embeddings.init=auto", f"training.stages=[{first}]", "--until", "training") == 0
-    assert initialize(project, "auto", f"training.stages=[{first}, {{train: all, tokens: 5M}}]") == "grafted"
-
-
 def test_an_initializer_that_does_harm_is_dropped_and_needs_no_replay_text(project, finished, monkeypatch):
     def harmful(inputs):
         assert max(batch.targets.max() for batch in inputs.replay_batches) < VOCABULARY
         return NewEmbeddings(30 * new_embeddings(inputs))
 
-    tried = watch_initializers(monkeypatch, grafted=harmful, calibrated=harmful)
+    tried = watch_initializers(monkeypatch, calibrated=harmful)
     assert initialize(project, "auto", "data.replay=[]", "data.replay_share=0") == "subword_mean"
-    assert tried == ["grafted", "calibrated"]
+    assert tried == ["calibrated"]
     assert same_weights(project.weights("initial"), finished.weights("initial"))
-
-
-def test_a_graft_that_falls_short_gives_way_to_calibration(tmp_path, monkeypatch, capsys):
-    def brief(inputs):
-        with monkeypatch.context() as patch:
-            patch.setattr(calibrated, "_ROUNDS", 1)
-            return calibrated.initialize(inputs)
-
-    tried = watch_initializers(monkeypatch, grafted=brief)
-    assert initialize(project_on(tmp_path, **WIDE), "auto") == "calibrated"
-    assert tried == ["grafted", "calibrated"]
-    assert "did not help" not in capsys.readouterr().err  # It beat the mean, and was beaten in turn.
 
 
 def favouring_new_tokens(nats):
@@ -91,22 +66,24 @@ def favouring_new_tokens(nats):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "kept"),
+    ("first", "second", "kept", "rejected"),
     [
-        pytest.param(2, 0.3, "calibrated", id="the better one harms replay text"),
-        pytest.param(0.3, 0.1, "grafted", id="the first is better"),
-        pytest.param(-1, -0.1, "subword_mean", id="neither helps"),
+        pytest.param(2, 0.3, "transformers", 1, id="the better one harms replay text"),
+        pytest.param(0.3, 0.1, "calibrated", 1, id="the first is better"),
+        pytest.param(0.1, 0.3, "transformers", 0, id="both help, and the second is better"),
+        pytest.param(-1, -0.1, "subword_mean", 2, id="neither helps"),
     ],
 )
-def test_auto_keeps_the_best_on_target_text_of_those_that_spare_replay_text(
-    tmp_path, monkeypatch, first, second, kept
+def test_auto_keeps_the_best_on_target_text_of_those_that_do_not_harm_replay_text(
+    tmp_path, monkeypatch, capsys, first, second, kept, rejected
 ):
-    monkeypatch.setattr(graft, "is_promising", lambda _: True)
+    monkeypatch.setitem(INITIALIZERS, "transformers", replace(INITIALIZERS["transformers"], in_auto=True))
     tried = watch_initializers(
-        monkeypatch, grafted=favouring_new_tokens(first), calibrated=favouring_new_tokens(second)
+        monkeypatch, calibrated=favouring_new_tokens(first), transformers=favouring_new_tokens(second)
     )
     assert initialize(project_on(tmp_path, "phi", tied=False), "auto") == kept
-    assert tried == ["grafted", "calibrated"]
+    assert tried == ["calibrated", "transformers"]
+    assert capsys.readouterr().err.count("did not help") == rejected
 
 
 def test_ids_in_the_padding_of_the_embeddings_are_never_sampled(tmp_path):
@@ -148,9 +125,9 @@ def test_transformers_4_finds_the_rope_settings(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model_type": "gpt9"}, "no 'gpt9'"),
+        ({"model_type": "gpt9"}, "no model type 'gpt9'"),
         ({"model_type": "gpt2", "n_layers": 2}, "Did you mean `n_layer`"),
-        ({"model_type": "gpt2", "vocab_size": 9}, "follows from the tokenizer"),
+        ({"model_type": "gpt2", "vocab_size": 9}, "is set from the tokenizer"),
         ({"model_type": "gpt2", "n_embd": 10, "n_head": 3}, "divisible"),
     ],
 )

@@ -155,7 +155,7 @@ def test_a_model_that_reads_ids_elsewhere_is_refused(tmp_path, monkeypatch):
     model = tiny_model()
     model.get_input_embeddings().register_forward_hook(lambda _, ids, output: output + ids[0][..., None] % 7)
     monkeypatch.setattr(pruning, "load_model", lambda _: model)
-    with pytest.raises(AdaptError, match="predicts otherwise once it is pruned"):
+    with pytest.raises(AdaptError, match="predicts differently after pruning"):
         pruning.write_pruned(save_base(tmp_path), range(280, 299), tmp_path / "pruned")
 
 

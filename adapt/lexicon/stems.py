@@ -1,8 +1,8 @@
-"""Which of a dictionary's headwords each token spells, though the dictionary lists no inflected forms.
+"""Finding a dictionary's headwords in inflected words, which the dictionary does not list.
 
-A word is read as a stem and an ending. The endings are learnt from the corpus by expectation maximisation
-(Dempster et al., 1977): one that many words share is an inflection, and one of a single word is a
-coincidence. As far as no ending explains a word, stems are looked for anywhere in it. That serves prefixes,
+A word is read as a stem and an ending. The endings are learned from the corpus by expectation maximisation
+(Dempster et al., 1977): an ending that many words share is an inflection, and one that a single word has is a
+coincidence. If no ending explains a word well, stems are searched for anywhere in it. That handles prefixes,
 compounds and scripts without spaces.
 """
 
@@ -18,15 +18,15 @@ from scipy.sparse import csr_array
 from adapt.tokenizer import TextTokenizer
 
 # Chosen on SIB-200's `train` and `dev`, in Kannada with SmolLM2-135M.
-_TRIMMED_CHARACTERS = 2  # An inflection may replace that many of a headword's last ones.
-_LONGEST_ENDING = 24
+_TRIMMED_CHARACTERS = 2  # An inflection may replace this many of a headword's last characters.
+_MAX_ENDING_LENGTH = 24
 _EM_ITERATIONS = 3
-_LETTER_ODDS = 3.0  # Against each further letter of an ending, so that the longer stem wins.
-_PRIOR_WORDS = 3  # An ending of this many other words is half believed.
-# Without an ending to vouch for them, short stems match by chance, and more so within a word.
-_SHORTEST_STEM, _SHORTEST_INNER_STEM = 3, 4
+_LETTER_ODDS = 3.0  # The odds against each further letter of an ending, so that the longer stem wins.
+_PRIOR_WORDS = 3  # An ending that this many other words have counts half.
+# Without a known ending as evidence, short stems match by chance, especially inside a word.
+_MIN_STEM_LENGTH, _MIN_INNER_STEM_LENGTH = 3, 4
 _HEADWORD_WEIGHT = 0.3  # A headword counts as a rare word of the corpus.
-_LEAST_BELIEF = 0.02
+_MIN_BELIEF = 0.02
 
 
 class _Stem(NamedTuple):
@@ -39,26 +39,27 @@ class _Stem(NamedTuple):
 
 
 def headword_shares(counts: Counter[str], headwords: Sequence[str], tokenizer: TextTokenizer) -> csr_array:
-    """Of shape (tokens, headwords): the share of a token's uses in which it spells that headword's stem."""
-    # By the root, a fragment is known by its many words and not by its commonest.
+    """Return the share of each token's uses in which it spells each headword, as (tokens, headwords)."""
+    # With the square root, a fragment's meaning depends on all its words, not only on the most common one.
     uses = defaultdict(float, {word: count**0.5 for word, count in counts.items()})
     for word in headwords:
         uses[word] += _HEADWORD_WEIGHT
     sizes = [len(tokenizer.bytes_of(token)) for token in range(tokenizer.size)]
-    # Each word once, or it would vouch for its own ending when it has a capital.
-    words = list(dict.fromkeys(map(_folded, uses)))
-    stems = dict(zip(words, _find_stems(words, [*map(_folded, headwords)]), strict=True))
+    # Take each word once. Otherwise its capitalised form would count as evidence for its ending.
+    words = list(dict.fromkeys(map(_lower_case, uses)))
+    stems = dict(zip(words, _find_stems(words, [*map(_lower_case, headwords)]), strict=True))
 
     totals = [0.1] * tokenizer.size
     shares: dict[tuple[int, int], float] = defaultdict(float)
     for (word, weight), ids in zip(uses.items(), tokenizer.encode_words(uses), strict=True):
-        # In bytes of the word. The spaces before it come out negative.
+        # Offsets are in bytes from the start of the word, so the spaces before it have negative ones.
         spaces = sum(sizes[token] for token in ids) - len(word.encode())
         ends = itertools.accumulate((sizes[token] for token in ids), initial=-spaces)
         for token, (first, last) in zip(ids, itertools.pairwise(ends), strict=True):
             totals[token] += weight
-            for headword, start, end, belief in stems[_folded(word)]:
-                if (overlap := min(end, last) - max(start, first)) > 0:
+            for headword, start, end, belief in stems[_lower_case(word)]:
+                overlap = min(end, last) - max(start, first)
+                if overlap > 0:
                     of_stem, of_token = overlap / (end - start), overlap / (last - max(first, 0))
                     shares[token, headword] += weight * belief * of_stem * of_token**0.5
     rows, columns = np.array(list(shares), np.int64).reshape(-1, 2).T
@@ -67,15 +68,16 @@ def headword_shares(counts: Counter[str], headwords: Sequence[str], tokenizer: T
 
 
 def _find_stems(words: Sequence[str], headwords: Sequence[str]) -> Iterator[list[_Stem]]:
-    """For each word, the stems before a known ending and, with the belief that is left, any others."""
+    """Yield each word's stems: those before a known ending, and others with the belief that is left."""
     loose = _least_trimmed(headwords)
     spellings = list(loose)
     finder = BytesAhoCorasick([stem.encode() for stem in spellings], matchkind=MatchKind.LeftmostLongest)
     for word, stems in zip(words, _inflected_stems(words, headwords), strict=True):
         doubt = 1 - sum(stem.belief for stem in stems)
         for match, start, end in finder.find_matches_as_indexes(word.encode()):
-            spelling, shortest = spellings[match], _SHORTEST_INNER_STEM if start else _SHORTEST_STEM
-            if doubt > _LEAST_BELIEF and (spelling == word or len(spelling) >= shortest):
+            spelling = spellings[match]
+            min_length = _MIN_INNER_STEM_LENGTH if start else _MIN_STEM_LENGTH
+            if doubt > _MIN_BELIEF and (spelling == word or len(spelling) >= min_length):
                 stems += [_Stem(each, start, end, doubt / len(loose[spelling])) for each in loose[spelling]]
         yield stems
 
@@ -92,31 +94,32 @@ def _inflected_stems(words: Sequence[str], headwords: Sequence[str]) -> Iterator
     others = (counts[ending] - posterior).clip(0)
     belief = posterior * others / (others + _PRIOR_WORDS)
 
-    kept = np.flatnonzero(belief > _LEAST_BELIEF)
+    kept = np.flatnonzero(belief > _MIN_BELIEF)
     for first, last in itertools.pairwise(np.searchsorted(word[kept], np.arange(len(words) + 1))):
         yield [_Stem(int(headword[n]), 0, int(end[n]), float(belief[n])) for n in kept[first:last]]
 
 
 def _analyses(words: Sequence[str], headwords: Sequence[str]) -> Iterator[tuple[int, int, int, int, int]]:
-    """Every way to read a word as a stem and an ending.
+    """Yield every way to read a word as a stem and an ending.
 
-    Each is the word's number, the headword's, the stem's bytes, the ending's letters and the ending's key.
+    Each has the word's number, the headword's number, the stem's length in bytes, the ending's length in
+    letters and the ending's hash.
     """
     by_stem = defaultdict(list)
     for number, stem, dropped in _trimmed(headwords):
         if len(stem) >= max(2, 2 * len(dropped)):
             by_stem[stem].append((number, dropped))
     for number, word in enumerate(words):
-        for cut in range(max(len(word) - _LONGEST_ENDING, 0), len(word) + 1):
+        for cut in range(max(len(word) - _MAX_ENDING_LENGTH, 0), len(word) + 1):
             stem, added = word[:cut], word[cut:]
             for headword, dropped in by_stem.get(stem, ()):
-                if not (dropped and added.startswith(dropped[0])):  # Else a longer stem says the same.
-                    # A hash, since millions of endings as strings would take a gigabyte.
+                if not (dropped and added.startswith(dropped[0])):  # Otherwise a longer stem also fits.
+                    # Millions of endings would take a gigabyte as strings, so they are hashed.
                     yield number, headword, len(stem.encode()), len(added), hash((dropped, added))
 
 
 def _least_trimmed(headwords: Sequence[str]) -> dict[str, list[int]]:
-    """Each headword and its beginnings, with the headwords that are the least trimmed to give them."""
+    """Map each possible stem to the headwords that lose the fewest letters to become it."""
     stems: dict[str, list[int]] = defaultdict(list)
     least: dict[str, int] = {}
     for number, stem, dropped in _trimmed(headwords):
@@ -127,14 +130,15 @@ def _least_trimmed(headwords: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _trimmed(headwords: Sequence[str]) -> Iterator[tuple[int, str, str]]:
-    """A headword's number, a beginning of it and the letters that this drops. Whole headwords come first."""
+    """Yield a headword's number, a stem of it and the dropped letters. Untrimmed headwords come first."""
     for dropped in range(_TRIMMED_CHARACTERS + 1):
         for number, word in enumerate(headwords):
-            if (cut := len(word) - dropped) > 0:
+            cut = len(word) - dropped
+            if cut > 0:
                 yield number, word[:cut], word[cut:]
 
 
-def _folded(word: str) -> str:
-    """In lower case, unless that would move its bytes."""
+def _lower_case(word: str) -> str:
+    """Return the word in lower case, unless that would change its length in bytes."""
     lower = word.lower()
     return lower if len(lower.encode()) == len(word.encode()) else word

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from adapt.embeddings.stems import headword_shares
-from tests.embeddings.test_lexicon import tokenizer_of
+from adapt.lexicon.stems import headword_shares
+from tests.lexicon.test_gloss import tokenizer_of
 
 ROOTS = ["".join(letters) for letters in itertools.product("kmst", "aeiu", ["lb", "ng", "rd"])]
 NOUNS, VERBS = [f"{root}o" for root in ROOTS[::2]], [f"{root}u" for root in ROOTS[1::2]]
@@ -24,7 +24,7 @@ def shares_of(piece, words, headwords):
     return Counter({headword: share for headword, share in zip(headwords, row, strict=True) if share})
 
 
-def test_an_ending_that_is_spelt_like_a_headword_does_not_take_its_meaning():
+def test_an_ending_that_is_spelled_like_a_headword_does_not_take_its_meaning():
     as_ending, in_compound = (
         shares_of("wazi", words, [*NOUNS, "wazi"])["wazi"] for words in (INFLECTED, [f"{NOUNS[0]}wazi"])
     )

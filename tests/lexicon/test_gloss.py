@@ -1,6 +1,7 @@
 """Translations of tokens, in a made-up language whose every word is known."""
 
 import random
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -9,8 +10,9 @@ from scipy.sparse import csr_array
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from adapt.corpus import Corpus, Pair
-from adapt.embeddings import lexicon
+from adapt.lexicon import align, gloss
 from adapt.tokenizer import TextTokenizer
+from tests.projects import finish, start
 
 MEANINGS = {"kumbo": "river", "tavira": "house", "selun": "bread", "mopa": "teacher", "rigat": "India"}
 SUFFIX, PREFIX = "ni", "ba"
@@ -36,7 +38,7 @@ def translations(folder, pairs=(), dictionary=(), text=""):
     corpus.write_pairs("train", pairs)
     corpus.write_pairs("dictionary", dictionary)
     corpus.write_train("target", 0, 0, [text.encode()])
-    weights = lexicon.translate_tokens(corpus, NEW, BASE).toarray()
+    weights = gloss.translate_tokens(corpus, NEW, BASE).toarray()
 
     def translation(piece):
         ((token,),) = NEW.encode([piece])
@@ -62,11 +64,11 @@ def test_pairs_translate_each_stem_and_leave_a_suffix_unsure(tmp_path):
 
 
 def test_too_many_pairs_are_sampled_from_the_whole_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(lexicon, "_MOST_LINKS", 40)
+    monkeypatch.setattr(gloss, "_MAX_LINKS", 40)
     pairs = [Pair(meaning, word) for word, meaning in MEANINGS.items() for _ in range(40)]
     translation = translations(tmp_path, pairs=pairs)
     assert [translation(f" {word}")[0] for word in MEANINGS] == list(MEANINGS.values())
-    assert translation(" kumbo")[1] < 40 / (40 + lexicon._PRIOR_COUNT) - 0.1
+    assert translation(" kumbo")[1] < 40 / (40 + gloss._PRIOR_COUNT) - 0.1
 
 
 @pytest.mark.parametrize(
@@ -108,9 +110,9 @@ def test_pairs_without_a_word_translate_nothing(tmp_path):
 def model_one(explained, given):
     """The textbook's loops, as the oracle for the arrays."""
     total = sum(map(len, explained))
-    null = {x: lexicon._NULL_WEIGHT * sum(xs.count(x) for xs in explained) / total for x in range(6)}
+    null = {x: align._NULL_WEIGHT * sum(xs.count(x) for xs in explained) / total for x in range(6)}
     probabilities = defaultdict(lambda: 0.01)
-    for _ in range(lexicon._EM_ITERATIONS):
+    for _ in range(align._EM_ITERATIONS):
         counts = np.zeros((6, 6))
         for xs, ys in zip(explained, given, strict=True):
             for x in xs:
@@ -127,4 +129,10 @@ def test_the_alignment_is_the_agreement_of_model_one_in_both_directions():
         csr_array([np.bincount(row, minlength=6).astype(float) for row in side]) for side in (left, right)
     )
     expected = np.sqrt(model_one(left, right) * model_one(right, left).T)
-    np.testing.assert_allclose(lexicon.align(*bags).toarray(), expected, rtol=1e-4)
+    np.testing.assert_allclose(align.align(*bags).toarray(), expected, rtol=1e-4)
+
+
+def test_the_lexicon_does_not_import_torch():
+    script = "import sys, adapt.lexicon.gloss; print(*sys.modules)"
+    imported = finish(start(sys.executable, "-c", script))[0].split()
+    assert "adapt.lexicon.stems" in imported and "torch" not in imported
