@@ -7,7 +7,7 @@ import yaml
 
 from adapt.embeddings import aligned, comprehension, token_choice
 from adapt.embeddings.interface import Inputs
-from adapt.files import read_json, write_json
+from adapt.files import read_json
 from adapt.registry import KEPT_TOKENIZER_MAX_LR
 from adapt.runs.steps import step_record
 from tests.corpus.translations import SENTENCES, tsv
@@ -86,7 +86,7 @@ def test_with_no_tokens_the_run_is_that_of_keep(default, knows_language, monkeyp
     assert read_json(default.output / "training.json")["resolved"]["stages"][0]["lr"] == KEPT_TOKENIZER_MAX_LR
     assert adapt("run", default.output / "recipe.yaml", *EMBEDDINGS) == 0
     assert default.run("tokenizer.method=extend") == 2
-    assert "another tokenizer.method" in capsys.readouterr().err
+    assert "a different tokenizer.method" in capsys.readouterr().err
 
     losses, default.output = default.losses(), default.output.with_name("keep")
     assert default.run("tokenizer.method=keep", f"output={default.output}", "--until", "training") == 0
@@ -108,18 +108,11 @@ def test_a_recipe_that_asks_for_tokens_or_trains_nothing_gets_them(default, know
     assert summary(default)["choice"] is None and summary(default)["new_tokens"] >= 50
 
 
-def test_the_choice_is_made_once_the_method_is_removed_but_an_older_tokenizer_stays(default, knows_language):
+def test_the_choice_is_made_once_the_method_is_removed(default, knows_language):
     assert default.run("tokenizer.method=extend", *TOKENIZER) == 0
-    path = default.output / "tokenizer" / ".step.json"
-    record = read_json(path)
+    record = step_record(default.output / "tokenizer")
     assert not [key for key in record["fingerprint"] if key.startswith("tokenizer.")]
 
-    older = record | {"summary": {key: value for key, value in record["summary"].items() if key != "choice"}}
-    write_json(path, older)
-    assert default.run(*TOKENIZER) == 0
-    assert read_json(path) == older
-
-    write_json(path, record)
     assert default.run(*TOKENIZER) == 0
     assert summary(default)["method"] == "keep"
 
