@@ -107,19 +107,22 @@ class TranslationTest:
                 entries.setdefault(entry.target.lower(), entry)
         if not entries:
             return cls([])
-        drawn = random.Random(seed).sample(list(entries.values()), len(entries))
+        # Drawing from the running text favours common words, as understanding the text does.
+        known = [word for word in words if word in entries]
+        drawn = [entries[word] for word in dict.fromkeys(random.Random(seed).sample(known, len(known)))]
         examples, tested = drawn[:_EXAMPLE_ENTRIES], drawn[_EXAMPLE_ENTRIES:][:_MAX_TESTED]
-        coverage = sum(word in entries for word in words) / len(words)
+        coverage = len(known) / len(words)
         withheld = tested[round(coverage * len(tested)) :]
         return cls(tested, examples, frozenset(entry.target.lower() for entry in withheld))
 
     def gains(self, model: FrozenModel, tokenizer: TextTokenizer) -> list[float]:
         """For each translation, return how much lower its loss is after its own source than after another."""
         length = window_length(model.packed.config)
-        examples = "".join(f"{example.target} = {example.pivot}\n" for example in self.examples)
+        # A word after a space has the tokens that it has in running text. Without one it has others.
+        examples = "".join(f" {example.target} = {example.pivot}\n" for example in self.examples)
 
         def loss(source: str, translation: str) -> float:
-            prompt, answer = tokenizer.encode([f"{examples}{source} =", f" {translation}"])
+            prompt, answer = tokenizer.encode([f"{examples} {source} =", f" {translation}"])
             answer = answer[: length // 2]
             prompt = prompt[len(answer) - length :]
             window = Window([tokenizer.start_id, *prompt, *answer[:-1]], answer)

@@ -29,13 +29,15 @@ from adapt.model.scoring import FrozenModel
 from adapt.recipe import TokenizerSettings
 from adapt.tokenizer.extend import DEFAULT_OCCURRENCES
 
-# These three lie between the figures of SmolLM2-135M in docs/benchmarks.md, under "Keeping".
-_MIN_WORD_ORDER_GAIN = 1.5  # In nats for each word. Below it, the base knows too little to be worth keeping.
+# The first two lie between the figures of SmolLM2-135M in docs/benchmarks.md, under "Keeping".
+_MIN_WORD_ORDER_GAIN = 1.8  # In nats for each word. Below it, the base knows too little to be worth keeping.
 _MAX_HIDDEN_SHARE = 0.15
 _MAX_TOKEN_RATIO = 0.75  # Fewer tokens that shorten the text less than this are not worth their cost.
 _DIVISORS = (4, 16)  # A quarter of the new tokens is tried, and then a sixteenth.
 
-_WORD_ORDER_TOKENS, _COST_TOKENS = 2048, 4096
+# Word order is measured on a little text first, and on more only if the result is this close to the limit.
+_WORD_ORDER_TOKENS, _WORD_ORDER_MARGIN = (2048, 8192), 1.0
+_COST_TOKENS = 4096
 _EXCERPT_BYTES = 20_000
 _REPLAY_BYTES = 1_000_000
 
@@ -112,8 +114,11 @@ class _Trials:
         self.measured: Json = {"word_order_gain": None, "tried": [], "translation_gain": None}
 
     def base_knows_language(self) -> bool:
-        texts = self._held_out(_WORD_ORDER_TOKENS)
-        gain = comprehension.word_order_gain(self.base_model, self.base_tokenizer, texts, self.seed)
+        for tokens in _WORD_ORDER_TOKENS:
+            texts = self._held_out(tokens)
+            gain = comprehension.word_order_gain(self.base_model, self.base_tokenizer, texts, self.seed)
+            if gain is None or abs(gain - _MIN_WORD_ORDER_GAIN) > _WORD_ORDER_MARGIN:
+                break
         self.measured["word_order_gain"] = gain
         # Without words to shuffle, the base is compared with the corpus's bigrams instead.
         return self._inputs.base_knows_language if gain is None else gain >= _MIN_WORD_ORDER_GAIN

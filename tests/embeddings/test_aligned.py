@@ -139,7 +139,7 @@ def test_withheld_words_are_not_read_for_the_test(project, tiny_base, monkeypatc
     initialize(project, "subword_mean", with_dictionary(project), "tokenizer.new_tokens=600")
     inputs = prepare_inputs(tiny_base, RunFolder(project.output), seed=0)
     monkeypatch.setattr(aligned, "_CONTEXT_SIZE", 0)
-    pairs = [Pair("and", " ಮತ್ತು"), Pair("to", " ಎಂದು")]
+    pairs = [Pair(gloss, word) for word, gloss in GLOSSES.items()]
     known, withheld = (
         aligned.translation_gains(inputs, TranslationTest(pairs, withheld_words=frozenset(words)))
         for words in ((), GLOSSES)

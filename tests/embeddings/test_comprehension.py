@@ -59,8 +59,8 @@ def test_a_model_that_knows_the_translations_scores_clearly_higher(tiny_base):
     knows, guesses = (
         test.gains(taught(vocabulary, lines), vocabulary)
         for lines in (
-            [f"{pair.target} = {pair.pivot}" for pair in PAIRS],
-            [f"{word} = {pair.pivot}" for word in WORDS for pair in PAIRS],
+            [f" {pair.target} = {pair.pivot}" for pair in PAIRS],
+            [f" {word} = {pair.pivot}" for word in WORDS for pair in PAIRS],
         )
     )
     assert is_clearly_higher(knows, guesses) and not is_clearly_higher(guesses, knows)
