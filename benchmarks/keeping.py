@@ -3,8 +3,8 @@
     python -m benchmarks.keeping CORPUS_DIR WORK_DIR [--languages spa rus] [--tokens 0 100000] [--base NAME]
                                                      [--trials default extend]
 
-`default` leaves the number of new tokens to the run. `extend` is compared with `method: keep` at equal compute.
-The measures are those of `benchmarks.meaning`. Results are stored in WORK_DIR, so a stopped
+`default` leaves the number of new tokens to the run. `extend` is compared with `method: keep` at equal
+compute. The measures are those of `benchmarks.meaning`. Results are stored in WORK_DIR, so a stopped
 benchmark resumes, and several processes can share the languages.
 """
 

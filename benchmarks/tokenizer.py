@@ -75,9 +75,7 @@ def build(
     folder = Path(mkdtemp(dir=work))
     settings = TokenizerSettings.model_validate(keys)
     texts = {"held_out": flores(corpora, language), "other": flores(corpora, "eng")}
-    return folder, tokenizer.build(
-        corpora, settings, base=base, documents=documents, seed=0, folder=folder, **texts
-    )
+    return folder, tokenizer.build(settings, base=base, documents=documents, seed=0, folder=folder, **texts)
 
 
 def sentencepiece_bpe(documents: Sequence[str], vocab_size: int, **options: Any) -> SentencePieceProcessor:
