@@ -31,3 +31,11 @@ def test_a_closing_token_stays(tmp_path):
     backend.save(str(tmp_path / "tokenizer.json"))
     add_start_token(tmp_path)
     assert tokenizer.load(tmp_path).backend.encode("a").tokens == ["<s>", "a", "</s>"]
+
+
+def test_a_start_token_may_have_a_colon_in_its_name(tmp_path):
+    save_tokenizer(tmp_path)
+    for path in tmp_path.glob("*.json"):
+        path.write_text(path.read_text().replace("<s>", "<start:text>"))
+    add_start_token(tmp_path)
+    assert tokenizer.load(tmp_path).backend.encode("a").tokens == ["<start:text>", "a"]
