@@ -1,1 +1,1 @@
-"""From the corpus's text to batches: the token store, and the data sources that a stage can train on."""
+"""The token store, and the data sources that turn it into batches for a stage."""

@@ -34,10 +34,10 @@ if TYPE_CHECKING:
 
 # It holds `tokens`, the conversations' `lengths`, and the assistant mask under the name `spoken`.
 _FILE = "conversations.npz"
-# The first runs of format 1 have neither.
+# Some runs that were migrated from format 1 have neither of these files.
 _TRAIN, _HELD_OUT = "train.jsonl", "held_out.jsonl"
-# The share is the corpus's. More conversations than these would only be lost to training.
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 500
+# The corpus holds out the same share. Holding out more conversations would only waste training data.
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.05, 500
 
 
 def write_conversations(
@@ -49,7 +49,7 @@ def write_conversations(
     synthesizer: "Synthesizer | None" = None,
 ) -> Json:
     template = ChatTemplate.load(tokenizer_folder)
-    assert template, "`write_assistant` gives the tokenizer one"
+    assert template, "`write_assistant` gives the tokenizer a chat template"
     rows = (row for source in sources for row in read_conversations(source, check=template.find_answers))
     conversations = list(progress(rows, desc="Conversations"))
 
@@ -58,10 +58,14 @@ def write_conversations(
     if overlapping := len(conversations) - len(clean):
         log.warning("Left out %d conversations that quote held-out or evaluation text.", overlapping)
     if conversations and not clean:
-        raise AdaptError("Every conversation of `data.chat` quotes held-out or evaluation text. Add others.")
+        raise AdaptError(
+            "Every conversation of `data.chat` quotes held-out or evaluation text, so none is left to train "
+            "on. Add other conversations."
+        )
     train, held_out, answers = _split(clean, corpus, seed)
-    if aside := len(clean) - len(train) - len(held_out):
-        log.info("Left out %d conversations that repeat part of a held-out one.", aside)
+    repeats = len(clean) - len(train) - len(held_out)
+    if repeats:
+        log.info("Left out %d conversations that repeat part of a held-out one.", repeats)
     if synthesizer:
         made = synthesizer.train(template, corpus, given=len(train))
         train += _without_leaks(_without_leaks(made, unseen), answers)
@@ -88,18 +92,18 @@ def write_conversations(
 
 
 def held_out_conversations(folder: Path) -> list[Conversation]:
-    """Those that are never trained on, in an order that makes any prefix fair."""
+    """Return the conversations that are never trained on. Any prefix of the list is a fair sample."""
     return _read(folder / _HELD_OUT)
 
 
 def conversation_tokens(folder: Path) -> np.ndarray:
-    """Those of all the conversations to train on, end to end."""
+    """Return the tokens of all training conversations as one array."""
     with np.load(folder / _FILE) as stored:
         return stored["tokens"]
 
 
 def quotes_test_data(folder: Path, corpus: Corpus) -> bool:
-    """Whether the conversations to train on overlap the recipe's test data, which may have grown since."""
+    """Check whether the training conversations overlap the test data, which may have been added later."""
     tests = corpus.tests()
     return bool(tests) and any(HeldOut(tests.values()).leaks(map(_texts, _read(folder / _TRAIN))))
 
@@ -119,7 +123,7 @@ def _without_leaks(conversations: Sequence[Conversation], unseen: HeldOut) -> li
 
 
 def _unseen(conversations: Iterable[Conversation], shared: Template) -> Unseen:
-    """Only the answers are scored, so a system prompt is no test data."""
+    """Return the test data in the conversations. Only answers are scored, so system prompts are left out."""
     neighbours = (pair for turns in conversations for pair in pairwise([{"content": ""}, *turns]))
     exchanges = (
         (before["content"], turn["content"]) for before, turn in neighbours if turn["role"] == "assistant"
@@ -132,7 +136,7 @@ def _split(
 ) -> tuple[list[Conversation], list[Conversation], HeldOut]:
     """Hold out by a hash of the user's turns, so that no question is in both splits.
 
-    Return both splits, and the search for the held-out one.
+    Return both splits, and a search for the text of the held-out split.
     """
     hashes = []
     continued = set()
@@ -148,20 +152,20 @@ def _split(
     whole = {value: row for value, row in zip(hashes, conversations, strict=True) if value not in continued}
     shared = Template(map(_texts, whole.values()))
 
-    lowest = sorted(value for value in whole if value < _HELD_OUT_SHARE * 2**64)[:_MOST_HELD_OUT]
+    lowest = sorted(value for value in whole if value < _HELD_OUT_SHARE * 2**64)[:_MAX_HELD_OUT]
     seen = _seen_in(corpus, [whole[value] for value in lowest], shared)
     chosen = {value for number, value in enumerate(lowest) if number not in seen}
     held_out = [whole[value] for value in sorted(chosen)]
     answers = HeldOut([_unseen(held_out, shared)])
     others = [row for row, value in zip(conversations, hashes, strict=True) if value not in chosen]
     train = _without_leaks(others, answers)
-    if len(train) < len(conversations) * 2 / 3:  # Bad luck, with very few questions.
+    if len(train) < len(conversations) * 2 / 3:  # This can happen with very few distinct questions.
         return list(conversations), [], HeldOut([])
     return train, held_out, answers
 
 
 def _seen_in(corpus: Corpus, conversations: Sequence[Conversation], shared: Template) -> set[int]:
-    """Return the numbers of those that the corpus's training split gives away, so that they test nothing."""
+    """Return the indices of the conversations that overlap the corpus's training split."""
     if not conversations:
         return set()
     leaks = HeldOut([_unseen(conversations, shared)]).leaks(corpus.train_records())
@@ -184,8 +188,8 @@ def _read(path: Path) -> list[Conversation]:
 class Conversations(DataSource):
     """Whole conversations, packed into sequences once. Each epoch shuffles those sequences.
 
-    Sequences of text stand between them, as many in the new language as of replay text. Replay text alone
-    would teach the model to go on in the old language wherever it is not in a conversation.
+    Sequences of text are mixed in, half in the new language and half replay text. Replay text alone would
+    teach the model to switch to the old language whenever it is not in a conversation.
     """
 
     folder: Path
@@ -200,11 +204,11 @@ class Conversations(DataSource):
         text = TextMixture.open(recipe, folder, sequence_length)
         streams = list(zip(text.streams, text.shares, strict=True))
         old = sum((share for stream, share in streams if stream.role == "replay"), Fraction(0))
-        # A run from before conversations had splits keeps its plan, which has no replay here.
+        # A migrated run with no held-out file was planned without text in this stage, and keeps that plan.
         if not (old and (folder.conversations / _HELD_OUT).exists()):
             return alone
         shares = [share / 2 / (old if stream.role == "replay" else 1 - old) for stream, share in streams]
-        # With another seed, or it would begin with the windows that the stages on text have just seen.
+        # With the same seed, it would begin with the windows that the stages on text have just seen.
         text = replace(text, shares=shares, seed=recipe.seed ^ 1)
         return replace(alone, text=text, text_share=2 * old / (1 + old))
 
@@ -217,7 +221,9 @@ class Conversations(DataSource):
         too_long = (self._arrays["lengths"] - 1 > self.sequence_length).sum()
         if not too_long:
             return []
-        return [f"{too_long} conversations are longer than `training.sequence_length`, and lose their ends."]
+        return [
+            f"{too_long} conversations are longer than `training.sequence_length`, so their ends are cut off."
+        ]
 
     def batch(self, sequences: range) -> Batch:
         shape = (max(1, len(sequences)), self.sequence_length)
@@ -245,7 +251,7 @@ class Conversations(DataSource):
         return Batch.of(input_ids, position_ids, targets, is_replay)
 
     def tokens_before(self, sequence: int) -> Counter[str]:
-        """Counted as sequences of text are, whatever their padding and their mask."""
+        """Count every position but one of each sequence, as for text, even if it is padding or masked."""
         texts = self._texts_before(sequence)
         chat = Counter(chat=(sequence - texts) * (self.sequence_length - 1))
         return chat + self.text.tokens_before(texts) if self.text else chat
@@ -260,7 +266,7 @@ class Conversations(DataSource):
 
     @cached_property
     def _sequences(self) -> list[list[range]]:
-        """Each sequence's conversations, as ranges of the stored tokens."""
+        """Return each sequence's conversations, as ranges of the stored tokens."""
         sequences: list[list[range]] = []
         room = 0
         for conversation in self._conversations():
@@ -270,11 +276,17 @@ class Conversations(DataSource):
             sequences[-1].append(conversation)
             room -= len(conversation)
         if not sequences:
-            raise AdaptError("No assistant's turn begins within `training.sequence_length`. Raise it.")
+            raise AdaptError(
+                "No assistant's turn begins within the first `training.sequence_length` tokens of its "
+                "conversation. Raise that setting."
+            )
         return sequences
 
     def _conversations(self) -> Iterator[range]:
-        """Yield them shuffled. One that is too long loses its end, or is left out if its answer is there."""
+        """Yield the conversations in shuffled order.
+
+        A conversation that is too long is truncated, and is left out if no answer remains.
+        """
         lengths = self._arrays["lengths"]
         starts = np.cumsum(lengths) - lengths
         for index in shuffled(len(lengths), self.seed, 1, 0):

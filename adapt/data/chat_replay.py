@@ -20,14 +20,14 @@ from adapt.data.replay import BATCH_SIZE, affordable_tokens, whole_sentences
 from adapt.model.loading import context_length, load_model
 from adapt.model.scoring import FrozenModel
 
-# With a template's own tokens, they fit a sequence of 256. An answer's start says the most about its request.
+# With the template's own tokens, these fit a sequence of 256. The start of an answer matters most.
 _QUESTION_TOKENS, _ANSWER_TOKENS = 48, 160
 
 
 def write_chat_replay(
     source: Path, tokens: int, seed: int, precision: str = "auto"
 ) -> Iterator[Conversation]:
-    """Yield about that many tokens of conversations, if the device can write them in fair time."""
+    """Yield about `tokens` tokens of conversations, or fewer if the device would take too long."""
     model, template = load_model(source), ChatTemplate.load(source)
     assert template
     parameters, context = model.num_parameters(), context_length(model.config) or math.inf
@@ -53,14 +53,14 @@ class _Writer:
     stops: list[int]
 
     def questions(self, count: int, length: int) -> list[str]:
-        """Sampled from the model's own probabilities, untrimmed, so that they vary."""
+        """Sample questions from the model's full distribution, so that they vary."""
         prompts = [self.template.before_question()] * count
         written = self._write(prompts, length, do_sample=True, temperature=1.0, top_k=0, top_p=1.0)
         questions = (text if has_ended else whole_sentences(text) for text, has_ended in written)
         return list(dict.fromkeys(filter(None, questions)))
 
     def answer(self, questions: Sequence[str], length: int) -> list[Conversation]:
-        """Greedily, which gives the model at its best. Reasoning would take up all the room."""
+        """Answer greedily, for the best answers. Reasoning is off, because it would fill the limit."""
         prompts = [self.template.prompt(asking(text), enable_thinking=False) for text in questions]
         answers = self._write(prompts, length, do_sample=False)
         return [
@@ -86,6 +86,6 @@ class _Writer:
         for row in written.tolist():
             end = next((place for place, token in enumerate(row) if token in self.stops), None)
             text = self.template.tokenizer.decode(row[:end], skip_special_tokens=True)
-            # The limit may have fallen within a character.
+            # The length limit may have cut a character in two.
             turns.append((str(text).rstrip("\ufffd").strip(), end is not None))
         return turns

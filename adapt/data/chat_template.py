@@ -24,7 +24,7 @@ from adapt.tokenizer import load as load_tokenizer
 
 Conversation = list[dict[str, str]]
 
-# It follows the end of a turn through the template. Unicode reserves it for a program's own use.
+# This marks the end of a turn in the rendered template. Unicode reserves it for a program's internal use.
 _MARK = "\ufdd1"
 _END_OF_REASONING = "</think>"
 EXCHANGE = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
@@ -33,7 +33,7 @@ CUT_OFF = {"finish_reason": "length"}
 
 
 class Rejected(AdaptError):
-    """Says why a conversation cannot go through the template."""
+    """A conversation cannot be rendered by the chat template. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ChatTemplate:
 
     @property
     def source(self) -> str:
-        """Its Jinja text. Of several templates, the default one."""
+        """Return the Jinja source. If the tokenizer has several templates, return the default one."""
         return self.tokenizer.get_chat_template()
 
     def render(self, turns: Conversation, *, add_generation_prompt: bool = False, **variables: Any) -> str:
@@ -59,15 +59,15 @@ class ChatTemplate:
             raise Rejected(f"the chat template refuses the conversation ({error})") from error
 
     def prompt(self, turns: Conversation, **variables: Any) -> list[int]:
-        """The ids after which the model writes its next answer."""
+        """Return the ids after which the model writes its next answer."""
         return self._ids(self.render(turns, add_generation_prompt=True, **variables))
 
     def before_question(self) -> list[int]:
-        """The ids after which the user first speaks. A last space is left to the first word's token."""
+        """Return the ids before the user's first words. A final space belongs to the first word's token."""
         return self._ids(self.render(asking(_MARK)).partition(_MARK)[0].rstrip(" "))
 
     def encode(self, conversation: Conversation) -> tuple[np.ndarray, np.ndarray]:
-        """The ids, and the assistant mask: its words, and the token that ends each of its turns."""
+        """Return the ids and the assistant mask, which covers each answer and the token that ends it."""
         text, answers = self.find_answers(conversation)
         encoding = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         ids = np.array(encoding.input_ids, dtype=np.int32)
@@ -83,15 +83,14 @@ class ChatTemplate:
         return ids, mask
 
     def find_answers(self, conversation: Conversation) -> tuple[str, list[tuple[int, int]]]:
-        """The conversation as the template writes it, and where each answer starts and ends in that."""
-        # A turn that spells a control token would end itself, or speak for another role.
-        if spelt := next(
-            filter(None, (self._control.search(turn["content"]) for turn in conversation)), None
-        ):
-            raise Rejected(f"its text spells the control token {spelt[0]!r}")
+        """Return the rendered conversation, and the start and end of each answer in that text."""
+        # A control token in the text could end the turn early, or start a turn of another role.
+        for turn in conversation:
+            if control := self._control.search(turn["content"]):
+                raise Rejected(f"its text contains the control token {control[0]!r}")
         if not self._keeps_system_prompts(conversation):
             conversation = _with_system_prompts_in_questions(conversation)
-        # Not the system prompt, which some templates move into another turn.
+        # System prompts are not marked, because some templates move them into another turn.
         numbers = [number for number, turn in enumerate(conversation) if turn["role"] != "system"]
         marked = [
             turn | {"content": turn["content"].strip() + _MARK} if number in numbers else turn
@@ -114,7 +113,10 @@ class ChatTemplate:
         return "".join(parts), answers
 
     def _keeps_system_prompts(self, conversation: Conversation) -> bool:
-        """Mistral's template writes one only while the user has the last word, and Gemma 2's refuses it."""
+        """Check whether the template renders every system prompt.
+
+        Mistral's template renders one only if the last turn is the user's, and Gemma 2's raises an error.
+        """
         marks = {n: f"{_MARK}{n}{_MARK}" for n, turn in enumerate(conversation) if turn["role"] == "system"}
         if not marks:
             return True
@@ -129,7 +131,7 @@ class ChatTemplate:
 
     @cached_property
     def turn_end(self) -> int | None:
-        """The token with which the assistant ends its turn, if the template has one."""
+        """Return the token with which the assistant ends its turn, if the template has one."""
         ids, mask = self.encode(EXCHANGE)
         last = int(ids[mask][-1])
         return last if last in self._special else None
@@ -159,7 +161,7 @@ def _with_system_prompts_in_questions(conversation: Conversation) -> Conversatio
         else:
             turns.append(turn)
     if waiting:
-        raise Rejected("the chat template leaves out its system prompt, and no turn of the user follows that")
+        raise Rejected("the chat template leaves out its system prompt, and no user turn follows the prompt")
     return turns
 
 
@@ -168,7 +170,7 @@ def asking(text: str) -> Conversation:
 
 
 def stop_ids(model: Path) -> list[int]:
-    """The tokenizer's EOS, and those of `generation_config.json`."""
+    """Return the tokenizer's EOS id and the stop ids of `generation_config.json`."""
     stops = [load_tokenizer(model).end_id]
     if (model / "generation_config.json").exists():
         stops += listed_ids(GenerationConfig.from_pretrained(model).eos_token_id)
@@ -190,7 +192,7 @@ def assistant_template(model: Path) -> ChatTemplate | None:
     template = ChatTemplate.load(model)
     try:
         return template if template and template.turn_end in (None, *stop_ids(model)) else None
-    except Rejected:  # Even one question with its answer.
+    except Rejected:  # The template rejects even a single question and answer.
         return None
 
 

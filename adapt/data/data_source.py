@@ -1,7 +1,7 @@
 """What a stage trains on. A new kind of data is a subclass, and a line in `adapt.registry.DATA_SOURCES`.
 
 A data source is an endless, numbered list of sequences, each a pure function of the seed and its number.
-So a resumed run replays nothing and stores no random state, and any number of ranks sees the same data.
+A resumed run therefore skips no data and stores no random state, and any number of ranks sees the same data.
 """
 
 from abc import ABC, abstractmethod
@@ -25,12 +25,12 @@ class DataSource(ABC):
 
     @property
     def epoch_tokens(self) -> int | None:
-        """The budget that `epochs: 1` stands for. By default, that of one pass over the target text."""
+        """Return the tokens in one epoch, or None to use those of one pass over the target text."""
         return None
 
     @abstractmethod
     def batch(self, sequences: range) -> Batch:
-        """Build those sequences. An empty range gives one with no target, so that an idle rank keeps step."""
+        """Build a batch. An empty range gives one with no targets, so that an idle rank stays in sync."""
 
     @abstractmethod
     def tokens_before(self, sequence: int) -> Counter[str]:
@@ -42,7 +42,7 @@ class DataSource(ABC):
 
     @property
     def warnings(self) -> list[str]:
-        """What the user should hear before training."""
+        """Return the warnings to show before training."""
         return []
 
 
@@ -52,6 +52,6 @@ def open_data_source(name: str, recipe: Recipe, folder: RunFolder, sequence_leng
 
 @lru_cache(maxsize=256)
 def shuffled(count: int, seed: int, stream: int, epoch: int) -> np.ndarray:
-    """The order in which an epoch takes its `count` sequences."""
+    """Return the order in which an epoch takes its `count` sequences."""
     # RandomState's stream is frozen across NumPy releases, and Generator's is not.
     return np.random.RandomState([seed, stream, epoch]).permutation(count)

@@ -28,7 +28,7 @@ from adapt.tokenizer import TextTokenizer
 
 _PAIR_SHARE = Fraction(1, 4)  # Of the sequences.
 _MEASURED_PAIRS = 2000
-_STREAM = 2**16  # Numbers the pairs' shuffle, apart from those of the text's streams.
+_STREAM = 2**16  # The pairs' stream number in `shuffled`, which no text stream has.
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class PairsAndText(DataSource):
     def open(cls, recipe: Recipe, folder: RunFolder, sequence_length: int) -> Self:
         if not (pairs := Corpus(folder.corpus).indexed_pairs()):
             raise AdaptError(
-                "No pair of `data.parallel` is left to train on. Give more, or use `data: text`."
+                "No pair of `data.parallel` is left to train on. Add more pairs, or set `data: text` in the "
+                "stage."
             )
         text = TextMixture.open(recipe, folder, sequence_length)
-        text = replace(text, seed=recipe.seed ^ 2)  # Or it would begin as an earlier stage on `text` did.
+        # With the same seed, it would repeat the windows of an earlier stage on `text`.
+        text = replace(text, seed=recipe.seed ^ 2)
         return cls(pairs, tokenizer.load(folder.initial), text)
 
     @property
@@ -69,8 +71,8 @@ class PairsAndText(DataSource):
         if self._tokens_per_pair <= self.text.sequence_length:
             return []
         return [
-            f"A pair takes {self._tokens_per_pair:,.0f} tokens on average, so most lose their end to a "
-            f"`training.sequence_length` of {self.text.sequence_length}. Raise it, or give shorter pairs."
+            f"A pair takes {self._tokens_per_pair:,.0f} tokens on average, so most pairs are cut off at the "
+            f"`training.sequence_length` of {self.text.sequence_length}. Raise it, or use shorter pairs."
         ]
 
     @cached_property
@@ -78,7 +80,7 @@ class PairsAndText(DataSource):
         return mean_pair_tokens(self.pairs, self.tokenizer)
 
     def _sequence(self, turn: int) -> Batch:
-        """Whole pairs, and one that is cut off. The next sequence begins about there."""
+        """Build a sequence of pairs, the last of them truncated. The next sequence begins near that pair."""
         length, start, end = self.text.sequence_length, self.text.start_id, self.text.end_id
         places = (
             place
@@ -98,7 +100,7 @@ class PairsAndText(DataSource):
 
 
 def pair_epoch_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> int:
-    """The tokens, text included, in which the pairs pass once."""
+    """Return the training tokens, text included, of one pass over the pairs."""
     return math.ceil(len(pairs) * mean_pair_tokens(pairs, tokenizer) / _PAIR_SHARE)
 
 
@@ -108,5 +110,5 @@ def mean_pair_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> float:
 
 
 def _turns_before(sequence: int) -> int:
-    """How many of the earlier sequences hold pairs."""
+    """Count the earlier sequences that hold pairs."""
     return math.floor(sequence * _PAIR_SHARE)

@@ -82,7 +82,7 @@ def prepare_replay_text(run: Run, replay_budget: float) -> None:
     fingerprint = {
         key: value for key, value in run.fingerprints["initial"].items() if not key.startswith("embeddings.")
     }
-    # A CPU may stop before it has written them all, so a GPU writes the text again.
+    # A CPU may stop before it has written all the tokens, so a move to a GPU writes the text again.
     fingerprint |= {"tokens": tokens, "device": default_device().type}
     corpus, precision = Corpus(folder.corpus), recipe.training.precision
     write = partial(replay.write_replay, run.base, folder.tokenizer, corpus, tokens, recipe.seed, precision)

@@ -1,7 +1,7 @@
 """Replay text that the base writes itself, for users who have none.
 
-Samples from a model are text of the kind that it knows, so training on them holds off forgetting, as in
-pseudo-rehearsal (Robins, 1995). torch is imported only to write: a finished run asks for `warnings` alone.
+Samples from a model are text of the kind that it knows, so training on them reduces forgetting, as in
+pseudo-rehearsal (Robins, 1995). torch is imported late, because a finished run only calls `warnings`.
 """
 
 import math
@@ -25,27 +25,27 @@ if TYPE_CHECKING:
 
 # Up to four epochs, repeated text is about as good as new (Muennighoff et al., arXiv 2305.16264).
 _EPOCHS_WANTED = 4
-# Far beyond that, the user is told that the text wears thin.
-_MOST_EPOCHS = 20
-# Writing is slow beside training, so it stops at this many tokens, or at a few minutes' work by device,
-# counted as tokens times parameters.
-_MOST_TOKENS = 1_000_000
-_MOST_WORK = {"cpu": 1e13, "cuda": 4e15}
-# Many short documents at a time, since each new token costs a pass whatever the batch.
+# Above this many epochs, the user is warned that the text is too short.
+_MAX_EPOCHS = 20
+# Generation is much slower than training, so it stops at this many tokens, or after a few minutes of work.
+# The work is counted for each type of device, as tokens times parameters.
+_MAX_TOKENS = 1_000_000
+_MAX_WORK = {"cpu": 1e13, "cuda": 4e15}
+# Many short documents are generated at once, because each token costs a pass whatever the batch size.
 BATCH_SIZE, _DOCUMENT_TOKENS = 64, 128
 _WHOLE_SENTENCES = re.compile(r".*[.!?。।\n]", re.DOTALL)
 
 
 def tokens_to_write(replay_budget: float) -> int:
-    return min(math.ceil(replay_budget / _EPOCHS_WANTED), _MOST_TOKENS)
+    return min(math.ceil(replay_budget / _EPOCHS_WANTED), _MAX_TOKENS)
 
 
 def affordable_tokens(device_type: str, parameters: int) -> int:
-    return math.ceil(_MOST_WORK[device_type] / parameters)
+    return math.ceil(_MAX_WORK[device_type] / parameters)
 
 
 def whole_sentences(text: str) -> str:
-    """A text that stopped anywhere else would teach the model to stop there."""
+    """Cut the text after its last complete sentence, so that the model does not learn to stop within one."""
     found = _WHOLE_SENTENCES.match(text)
     return found[0].strip() if found else ""
 
@@ -53,7 +53,7 @@ def whole_sentences(text: str) -> str:
 def write_replay(
     base: Path, tokenizer_folder: Path, corpus: Corpus, tokens: int, seed: int, precision: str, folder: Path
 ) -> None:
-    """Write a token store of about that many tokens, if the device can write them in fair time."""
+    """Write a token store of about `tokens` tokens, or fewer if the device would take too long."""
     import torch
 
     from adapt.model.loading import context_length, load_model
@@ -74,7 +74,7 @@ def write_replay(
         ids = sample_sequences(writer, vocabulary.start_id, length, [*special, *padding])
         texts += vocabulary.decode(ids[:, 1:].tolist())
     documents = list(filter(None, map(whole_sentences, texts)))
-    # The base may know a benchmark by heart.
+    # The base may have memorised a test set.
     leaks = dict(corpus.unseen().leaks([document] for document in documents))
     documents = [document for number, document in enumerate(documents) if number not in leaks]
     write_json(folder / "documents.json", documents)
@@ -84,7 +84,7 @@ def write_replay(
 def sample_sequences(
     writer: "FrozenModel", start_id: int, length: int, suppressed: Sequence[int]
 ) -> "Tensor":
-    """A batch that begins with the start token and follows the model's own probabilities, untrimmed."""
+    """Sample a batch from the model's full distribution. Each sequence begins with the start token."""
     import torch
 
     starts = torch.full((BATCH_SIZE, 1), start_id, device=writer.device)
@@ -105,7 +105,7 @@ def sample_sequences(
 
 
 def warnings(recipe: Recipe, folder: RunFolder, replay_budget: float) -> list[str]:
-    """What the user should know of a run whose replay text is not their own."""
+    """Return the warnings for a run in which the user gave no replay text."""
     if not recipe.base:
         return []
     tokens = replay_tokens(open_store(folder.tokens, folder.written_replay))
@@ -114,5 +114,5 @@ def warnings(recipe: Recipe, folder: RunFolder, replay_budget: float) -> list[st
     if not folder.written_replay.exists():
         return []
     epochs = replay_budget / tokens
-    repeats = f" It is short, and passes {epochs:,.0f} times." if epochs > _MOST_EPOCHS else ""
+    repeats = f" It is short, so training repeats it {epochs:,.0f} times." if epochs > _MAX_EPOCHS else ""
     return [f"The recipe has no `data.replay`, so the base wrote its own replay text.{repeats}"]

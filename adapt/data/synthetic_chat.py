@@ -25,17 +25,18 @@ from adapt.recipe.languages import count_scripts
 
 Item = TypeVar("Item")
 Exchanges = list[Conversation]
-"""Each a question with its answer."""
+"""Conversations of one question and its answer."""
 
-# Judgements. Half of the exchanges keep to the language, since every translation leaves it or comes into it.
+# These values were chosen by judgement, not measured. Half of the exchanges stay in the new language, because
+# every translation switches language.
 _REPLAY_SHARE = 1 / 3  # Of the tokens.
 _WEIGHTS = {"continuations": 3, "translations": 2, "words": 1}
-_ENOUGH_CONVERSATIONS = 500  # So many real ones teach the language of the answer better than continuations.
+_ENOUGH_CONVERSATIONS = 500  # With this many real conversations, no continuations are made.
 # Several exchanges share the template's opening, and show that the language may change from turn to turn.
-_MOST_EXCHANGES, _MOST_TOKENS = 3, 256
-_LEAST_EXCHANGE_TOKENS = 10
+_MAX_EXCHANGES, _MAX_TOKENS = 3, 256
+_MIN_EXCHANGE_TOKENS = 10
 _HELD_OUT_SHARE = 0.05
-_MOST_TEXT_BYTES = 30_000_000
+_MAX_TEXT_BYTES = 30_000_000
 _SENTENCE_CHARACTERS = range(15, 200)
 
 # The rest of a line with no sentence mark gives an empty text, and is not searched again from each letter.
@@ -61,15 +62,15 @@ class Synthesizer:
     settings: SyntheticChat
     pivot: str
     target: str | None
-    """The languages' English names. Where a recipe has several, that of a pair is not known."""
+    """The English names of the languages. `target` is None if the recipe has several languages."""
     source: Path | None
     """The instruction-tuned model that writes replay."""
     seed: int
     precision: str = "auto"
 
     def train(self, template: ChatTemplate, corpus: Corpus, given: int) -> list[Conversation]:
-        """Those to train on, beside the user's `given` number of conversations."""
-        stride = 1 + corpus.statistics()["target"]["train"]["bytes"] // _MOST_TEXT_BYTES
+        """Make the training conversations. `given` is the number that the user already has."""
+        stride = 1 + corpus.statistics()["target"]["train"]["bytes"] // _MAX_TEXT_BYTES
         texts = islice(corpus.train("target"), 0, None, stride) if given < _ENOUGH_CONVERSATIONS else ()
         replay_tokens = round(_REPLAY_SHARE * self.settings.tokens) if self.source else 0
         tokens = self.settings.tokens - replay_tokens
@@ -80,13 +81,15 @@ class Synthesizer:
                 "answer in its language. Add running text, or conversations in `data.chat`."
             )
         made = list(self._conversations(template, kinds, tokens))
-        written = self.source and write_chat_replay(self.source, replay_tokens, self.seed, self.precision)
-        replay = [conversation for conversation in written or () if _length(template, conversation)]
+        replay = []
+        if self.source:
+            written = write_chat_replay(self.source, replay_tokens, self.seed, self.precision)
+            replay = [conversation for conversation in written if _length(template, conversation)]
         log.info("Made %d conversations from the corpus, and %d as replay.", len(made), len(replay))
         return made + replay
 
     def held_out(self, template: ChatTemplate, corpus: Corpus) -> list[Conversation]:
-        """From the corpus's held-out split, since the stages on text have seen all the rest."""
+        """Make conversations from the corpus's held-out split, which no stage on text has seen."""
         tokens = round(_HELD_OUT_SHARE * self.settings.tokens)
         kinds = self._exchanges(corpus.held_out("target"), corpus.held_out_pairs(), (), tokens)
         return list(self._conversations(template, kinds, tokens))
@@ -94,8 +97,8 @@ class Synthesizer:
     def _exchanges(
         self, texts: Iterable[str], pairs: Iterable[Pair], words: Iterable[Pair], tokens: int
     ) -> dict[str, Exchanges]:
-        """Of each kind, enough to fill the tokens alone."""
-        rng, count = random.Random(self.seed), 1 + tokens // _LEAST_EXCHANGE_TOKENS
+        """Make enough exchanges of each kind for that kind alone to fill the tokens."""
+        rng, count = random.Random(self.seed), 1 + tokens // _MIN_EXCHANGE_TOKENS
         pairs, words = _sample(pairs, count, rng), _sample(words, count, rng)
         return {
             "continuations": _continuations(texts, count, rng),
@@ -104,7 +107,7 @@ class Synthesizer:
         }
 
     def _translation(self, pair: Pair, wordings: Sequence[str], rng: random.Random) -> Conversation:
-        """In either direction. The recipe's own requests, if it has any, take half of the turns."""
+        """Ask for a translation in either direction. Half use the recipe's own wordings, if it has any."""
         language, own = self.pivot, self.settings.to_pivot
         text, answer = pair.target, pair.pivot
         if self.target and rng.random() < 0.5:
@@ -120,10 +123,13 @@ class Synthesizer:
         """Join exchanges into conversations, until the tokens or the exchanges run out."""
         rng = random.Random(self.seed)
         pending = _interleaved(kinds, rng)
-        while tokens > 0 and (drawn := list(islice(pending, rng.randint(1, _MOST_EXCHANGES)))):
+        while tokens > 0:
+            drawn = list(islice(pending, rng.randint(1, _MAX_EXCHANGES)))
+            if not drawn:
+                return
             conversation: Conversation = []
             for exchange in drawn:
-                if 0 < _length(template, conversation + exchange) <= _MOST_TOKENS:
+                if 0 < _length(template, conversation + exchange) <= _MAX_TOKENS:
                     conversation += exchange
             if conversation:
                 tokens -= _length(template, conversation)
@@ -131,7 +137,7 @@ class Synthesizer:
 
 
 def _continuations(texts: Iterable[str], count: int, rng: random.Random) -> Exchanges:
-    """Sentences, each with the next as its answer. Every other one is a question, while those last."""
+    """Pair each sentence with the next as its answer. Questions and statements alternate while both last."""
     neighbours = (pair for text in texts for pair in pairwise(_SENTENCE.findall(_QUOTES.sub("", text))))
     questions: list[tuple[str, str]] = []
     statements: list[tuple[str, str]] = []
@@ -141,7 +147,7 @@ def _continuations(texts: Iterable[str], count: int, rng: random.Random) -> Exch
             (questions if first.endswith(_QUESTION_MARKS) else statements).append((first, second))
     in_turn = zip_longest(_sample(questions, count, rng), _sample(statements, count, rng))
     drawn = filter(None, chain.from_iterable(in_turn))
-    # An answer with a word in another script would teach the very thing that is to be unlearnt.
+    # An answer with a word in another script would teach the model to switch language.
     return [_exchange(first, second) for first, second in drawn if _scripts(second) <= _scripts(first)]
 
 
@@ -154,12 +160,12 @@ def _interleaved(kinds: dict[str, Exchanges], rng: random.Random) -> Iterator[Co
 
 
 def _sample(items: Iterable[Item], count: int, rng: random.Random) -> list[Item]:
-    """Up to `count` of them, in random order, without holding them all."""
+    """Return up to `count` items in random order, without holding all items in memory."""
     return heapq.nsmallest(count, items, key=lambda _: rng.random())
 
 
 def _length(template: ChatTemplate, conversation: Conversation) -> int:
-    """In tokens, or 0 if the template rejects it, as it does text that spells a control token."""
+    """Return the length in tokens, or 0 if the template rejects the conversation."""
     try:
         return len(template.encode(conversation)[0])
     except Rejected:

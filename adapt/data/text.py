@@ -1,6 +1,6 @@
 """The `text` data source: target and replay documents, mixed and packed without padding.
 
-Each stream is a ring of tokens, cut into windows that are shuffled anew for each epoch. A sequence is one
+Each stream is a ring of tokens, cut into windows that are shuffled again for each epoch. A sequence is one
 window, and the streams take turns by their shares.
 """
 
@@ -29,7 +29,7 @@ _OPENINGS_WITHIN = 5_000_000
 class TextMixture(DataSource):
     streams: Sequence[Stream]
     shares: Sequence[Fraction]
-    """Of the sequences, for each stream. They are exact, so that every machine rounds alike."""
+    """Each stream's share of the sequences. Fractions are exact, so every machine rounds the same way."""
     sequence_length: int
     start_id: int
     end_id: int
@@ -44,7 +44,7 @@ class TextMixture(DataSource):
 
     @property
     def sequence_targets(self) -> int:
-        """One place is kept for the start token, should the sequence begin inside a document."""
+        """Return the targets in a sequence. One position is reserved for a start token."""
         return self.sequence_length - 1
 
     def batch(self, sequences: range) -> Batch:
@@ -60,14 +60,15 @@ class TextMixture(DataSource):
             previous, tokens = window[:-1], window[1:]
             # A document is read as the start token, its text, and the end token as its last target.
             starts = previous == self.end_id
-            # A window that begins inside one keeps place 0 for a start token. Else the last place is spare.
+            # A window that begins inside a document has a start token at position 0. In any other window, the
+            # last position is unused.
             span = slice(0, -1) if starts[0] else slice(1, None)
             input_ids[index, span] = np.where(starts, self.start_id, previous)
             targets[index, span] = tokens
             starts_document[index, span] = starts
             if is_replay[index] and not starts[0]:
-                # The spare place learns how a document opens. Long replay documents rarely begin, and
-                # the model would forget that a text can begin in the old language.
+                # The extra position learns how a document begins. Replay documents are long, so beginnings
+                # are rare, and the model would forget that a text can begin in the old language.
                 openings = self._openings[stream]
                 targets[index, 0] = openings[turn % len(openings)]
         # A position counts from the latest start of a document.
@@ -85,7 +86,7 @@ class TextMixture(DataSource):
         return sum(tokens[stream.name] * stream.text_bytes / len(stream.tokens) for stream in self.streams)
 
     def _turns_before(self, sequence: int) -> list[int]:
-        """How many of the earlier sequences each stream gave: its share of those that are still left."""
+        """Count the earlier sequences of each stream. Each takes its share of those not yet assigned."""
         turns = []
         left, share_left = sequence, sum(self.shares)
         for share in self.shares:
@@ -95,24 +96,23 @@ class TextMixture(DataSource):
         return turns
 
     def _locate(self, sequence: int) -> tuple[int, int]:
-        """The stream that a sequence comes from, and how many that stream has given before."""
+        """Return the stream of a sequence, and the number of earlier sequences from that stream."""
         turns = zip(self._turns_before(sequence), self._turns_before(sequence + 1), strict=True)
         return next((stream, before) for stream, (before, after) in enumerate(turns) if after > before)
 
     def _window(self, stream: int, turn: int) -> np.ndarray:
-        """A sequence's targets, after the token that comes before them."""
+        """Return a sequence's targets, preceded by the token before them."""
         tokens = self.streams[stream].tokens
         count = math.ceil(len(tokens) / self.sequence_targets)
         epoch, place = divmod(turn, count)
-        # An epoch goes on from where the last one ended, so no token is left out and the cuts move.
-        first = (
-            epoch * count + int(shuffled(count, self.seed, stream, epoch)[place])
-        ) * self.sequence_targets
+        # An epoch continues where the last one ended, so no token is left out and the boundaries move.
+        window = epoch * count + int(shuffled(count, self.seed, stream, epoch)[place])
+        first = window * self.sequence_targets
         return tokens[np.arange(first - 1, first + self.sequence_targets) % len(tokens)]
 
     @cached_property
     def _openings(self) -> list[np.ndarray]:
-        """For each stream, the first tokens of its early documents."""
+        """Return the first tokens of each stream's early documents."""
         heads = (stream.tokens[:_OPENINGS_WITHIN] for stream in self.streams)
         return [np.append(head[0], head[1:][head[:-1] == self.end_id]) for head in heads]
 
@@ -120,7 +120,7 @@ class TextMixture(DataSource):
 def mixture_shares(
     streams: Sequence[Stream], weights: Mapping[str, float], replay_share: float
 ) -> list[Fraction]:
-    """Replay gets its share. Within target and replay, a stream's goes by its tokens times its weight."""
+    """Return each stream's share. Within target and replay, it is proportional to tokens times weight."""
     sizes = [len(stream.tokens) * Fraction(str(weights.get(stream.name, 1))) for stream in streams]
     totals: dict[str, Fraction] = {}
     for stream, size in zip(streams, sizes, strict=True):

@@ -26,7 +26,7 @@ _ENTRY = struct.Struct("<QQ")
 _DTYPE = np.dtype("<u4")
 # Enough to keep the tokenizer's threads busy. Three such batches are all the text that is in memory.
 _BATCH_CHARACTERS = 1_000_000
-# Several ranks share out this many batches at a time.
+# This many batches at a time are divided among the ranks.
 _SHARED_BATCHES = 32
 # A batch gives each thread some passages. The context is longer than any word that a token depends on.
 _PASSAGE_CHARACTERS, _CONTEXT_CHARACTERS = 100_000, 256
@@ -46,7 +46,7 @@ class Stream:
         return f"{self.role}.{self.index}"
 
     def bytes_of(self, tokens: int) -> int:
-        """About how much of this text makes that many tokens."""
+        """Estimate how many bytes of this text make that many tokens."""
         return tokens * self.text_bytes // len(self.tokens)
 
 
@@ -62,7 +62,7 @@ class _Passage(NamedTuple):
 def write_store(
     tokenizer: TextTokenizer, sources: Mapping[Role, Sequence[Iterable[str]]], folder: Path
 ) -> None:
-    """What a killed attempt left in the folder is kept, as far as it proves right."""
+    """Tokenize the sources into `folder`, reusing the batches that an interrupted attempt wrote correctly."""
     index = []
     seed = xxhash.xxh3_64_intdigest(tokenizer.backend.to_str().encode(), tokenizer.end_id)
     with progress(desc="Tokenizing", unit="B", unit_scale=True) as bar:
@@ -82,7 +82,7 @@ def write_store(
 
 
 def open_store(*folders: Path) -> list[Stream]:
-    """The streams of those folders that exist, memory-mapped."""
+    """Memory-map the streams of the folders that exist."""
     return [
         Stream(**entry, tokens=np.memmap(folder / f"{entry['role']}.{entry['index']}.bin", _DTYPE, "r"))
         for folder in filter(Path.exists, folders)
@@ -95,7 +95,7 @@ def replay_tokens(streams: Sequence[Stream]) -> int:
 
 
 def text_epoch_tokens(streams: Sequence[Stream], data: Data, *, with_replay: bool) -> int:
-    """The training tokens, replay included, in which the target text passes once."""
+    """Return the training tokens, replay included, of one pass over the target text."""
     target = sum(len(s.tokens) * data.weights[f"target.{s.index}"] for s in streams if s.role == "target")
     return math.ceil(target / (1 - data.replay_share if with_replay else 1))
 
@@ -104,7 +104,7 @@ def _write_stream(tokenizer: TextTokenizer, documents: Iterable[str], path: Path
     """Write one source's tokens, and yield the text bytes of each batch that is done.
 
     The journal has each batch's length, and a digest of its tokens, its text and the tokenizer's `seed`.
-    So neither file need have reached the disk whole.
+    A batch that did not fully reach the disk, in either file, is therefore found and written again.
     """
     batches = _batches(part for document in documents for part in _passages(tokenizer, document))
     with path.open("ab+") as file, path.with_suffix(_JOURNAL).open("ab+") as journal:
@@ -143,7 +143,7 @@ def _text_bytes(batch: list[_Passage]) -> int:
 def _encoded(
     tokenizer: TextTokenizer, batches: Iterable[list[_Passage]]
 ) -> Iterator[tuple[list[_Passage], bytes]]:
-    """Each batch with its tokens. Python reads and converts one while Rust encodes the next."""
+    """Yield each batch with its tokens. Python reads and converts one batch while Rust encodes the next."""
 
     def encode(batch: list[_Passage]) -> tuple[list[_Passage], bytes]:
         encoded = tokenizer.encode([passage.context + passage.text for passage in batch])
@@ -154,7 +154,7 @@ def _encoded(
                 ids.append(tokenizer.end_id)
         return batch, np.fromiter(itertools.chain.from_iterable(encoded), _DTYPE).tobytes()
 
-    # Not `pool.map`, which would read the whole corpus before it gave its first result.
+    # `pool.map` would read the whole corpus before it gave its first result.
     with ThreadPoolExecutor(2) as pool:
         running: deque[Future] = deque()
         for batch in batches:
@@ -183,7 +183,7 @@ def _parsed(spec: str, end_id: int) -> TextTokenizer:
 
 
 def _passages(tokenizer: TextTokenizer, document: str) -> Iterator[_Passage]:
-    """Cut a long document where its tokens stay the same. Whole, it takes 60 times its size in memory."""
+    """Cut a long document where its tokens stay the same. Uncut, it takes 60 times its size in memory."""
     start, context = 0, ""
     for near in range(_PASSAGE_CHARACTERS, len(document) - 2 * _CONTEXT_CHARACTERS, _PASSAGE_CHARACTERS):
         first = near - _CONTEXT_CHARACTERS

@@ -1,1 +1,1 @@
-"""What steps share of a transformers model: loading it, the device, and the packed forward pass."""
+"""The model code that several steps share: loading, devices, and the packed forward pass."""

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def start_accelerator(precision: str) -> "Accelerator":
-    """With DDP or FSDP2 as the launcher says, and the recipe's precision."""
+    """Start Accelerate in the recipe's precision, with DDP or FSDP2 if the launcher asks for it."""
     from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
     from accelerate.state import AcceleratorState
 
@@ -21,7 +21,7 @@ def start_accelerator(precision: str) -> "Accelerator":
     device = PartialState(cpu=trains_on_cpu()).device
     launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
     precision = launched if precision == "auto" and launched in ("bf16", "fp16") else precision
-    AcceleratorState._reset_state()  # It would hold a notebook's second run to the first one's precision.
+    AcceleratorState._reset_state()  # A second run in a notebook may use another precision.
     accelerator = Accelerator(
         cpu=device.type == "cpu",
         mixed_precision=choose_precision(precision, device).replace("fp32", "no"),
@@ -43,7 +43,8 @@ def warn_of_idle_hardware(accelerator: "Accelerator") -> None:
     if accelerator.num_processes > 1:
         return
     device, gpus, threads = accelerator.device.type, torch.cuda.device_count(), torch.get_num_threads()
+    cores = os.cpu_count() or 1
     if device == "cuda" and gpus > 1:
-        log.warning("Only one of %d GPUs is in use. For all: accelerate launch --multi_gpu ...", gpus)
-    elif device == "cpu" and threads == 1 and (cores := os.cpu_count() or 1) > 1:
-        log.warning("Only one of %d cores is in use. For all: accelerate launch --cpu ...", cores)
+        log.warning("Only one of %d GPUs is in use. To use all, run `accelerate launch --multi_gpu`.", gpus)
+    elif device == "cpu" and threads == 1 and cores > 1:
+        log.warning("Only one of %d cores is in use. To use all, run `accelerate launch --cpu`.", cores)

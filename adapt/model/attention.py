@@ -16,14 +16,14 @@ from adapt.console import log
 from adapt.model.hardware import DTYPES
 from adapt.model.unpacking import needs_unpacking
 
-# Queries to a block: smaller blocks skip more keys, and larger ones make better matrix products.
+# The queries in one block. Smaller blocks skip more keys, and larger ones make faster matrix products.
 BLOCK = 256
 # Blockwise attention keeps its weights for the backward pass, and they grow with the square of the length.
-_LONGEST_BLOCKWISE = 2048
+_MAX_BLOCKWISE_LENGTH = 2048
 _FLASH_HEAD_DIMS = range(8, 257, 8)
 # Rounding to bf16 gives a tenth of this relative error, and one key too many six times as much.
 _VARLEN_TOLERANCE = 0.04
-# torch 2.11 takes grouped queries without being told.
+# torch 2.11 has no `enable_gqa` argument, and accepts grouped queries without it.
 _GROUPED: dict[str, Any] = (
     {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
 )
@@ -54,11 +54,11 @@ def avoid_math_kernel(model: PreTrainedModel, device: torch.device, precision: s
 
 
 def is_blockwise(device: torch.device, length: int) -> bool:
-    return device.type == "cpu" and length <= _LONGEST_BLOCKWISE
+    return device.type == "cpu" and length <= _MAX_BLOCKWISE_LENGTH
 
 
 def has_flash_kernels(device: torch.device, precision: str) -> bool:
-    """They need 16-bit numbers, and Ampere or later: not a T4 or a V100."""
+    """Check for flash kernels, which need 16-bit numbers and Ampere or later (not a T4 or a V100)."""
     if device.type != "cuda" or precision == "fp32":
         return False
     return (
@@ -68,14 +68,14 @@ def has_flash_kernels(device: torch.device, precision: str) -> bool:
 
 
 def varlen_arguments(boundaries: Tensor) -> dict[str, Tensor]:
-    """What the backbone hands on to variable-length attention in every layer."""
+    """Return the arguments that the backbone passes to variable-length attention in every layer."""
     if not torch.compiler.is_compiling():  # A launcher may compile the whole model.
         torch._dynamo.maybe_mark_dynamic(boundaries, 0)  # Or each count of documents would get its own graph.
     return {"cu_seq_lens_q": boundaries}
 
 
 def _takes_varlen(model: PreTrainedModel, device: torch.device, precision: str) -> bool:
-    """It takes no mask, so the model must ask for nothing but causal attention within a sliding window."""
+    """Check whether the variable-length kernel fits. It supports only causal and sliding-window attention."""
     if not has_flash_kernels(device, precision) or needs_unpacking(model):
         return False
     is_plain = model._supports_flash_attn and not getattr(model.config, "attn_logit_softcapping", None)
@@ -130,7 +130,7 @@ def _varlen_attention(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """torch's FlashAttention 2 (Dao, arXiv 2307.08691) on each document, with no work between documents."""
+    """Run torch's FlashAttention 2 (Dao, arXiv 2307.08691) on each document separately."""
     batch_size, _heads, length, _head_dim = query.shape
     # Rotary positions leave queries and keys in fp32, and autocast does not know this kernel.
     dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else value.dtype
@@ -151,7 +151,7 @@ def _repeated_kv_attention(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """SDPA with a key and a value for each query head."""
+    """Run SDPA with the keys and values repeated for each query head."""
     groups = query.shape[1] // key.shape[1]
     if options.get("is_causal") is None:
         options["is_causal"] = getattr(module, "is_causal", True)
@@ -170,7 +170,7 @@ def _blockwise_attention(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """Plain products, a block of queries at a time, which leave out most keys that lie ahead.
+    """Compute attention with plain matrix products on blocks of queries, skipping most future keys.
 
     On a CPU this takes less than half the time of torch's fused kernel with a mask, in bf16.
     """
@@ -181,7 +181,7 @@ def _blockwise_attention(
     outputs = []
     for first in range(0, length, BLOCK):
         end = min(first + BLOCK, length)
-        seen = key.shape[2] - length + end  # Cached keys stand before the queries' own.
+        seen = key.shape[2] - length + end  # Cached keys come before the queries' own.
         keys = slice(_first_key(attention_mask[:, :, first:end, :seen]) if first else 0, seen)
         scores = query[:, :, first:end].reshape(*stacked, head_dim) @ key[:, :, keys].mT
         mask = attention_mask[:, :, first:end, keys].to(scores.dtype)
@@ -192,7 +192,7 @@ def _blockwise_attention(
 
 
 def _first_key(mask: Tensor) -> int:
-    """Where the keys that a block sees begin: rounded down, since oneDNN makes a kernel for each shape."""
+    """Return the first key that a block sees, rounded down because oneDNN builds a kernel for each shape."""
     if torch.compiler.is_compiling():  # Compiled shapes cannot follow the documents.
         return 0
     is_seen = mask.amax((0, 1, 2)) > torch.finfo(mask.dtype).min

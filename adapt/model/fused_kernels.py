@@ -31,7 +31,10 @@ _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 def use_fused_kernels(
     packed: PackedModel, device: torch.device, precision: str, *, compiled: bool
 ) -> list[str]:
-    """Put in the kernels that pass, and name them. No weight is read, so it may be sharded or quantised."""
+    """Install the kernels that pass a trial, and return their names.
+
+    No weight is read, so the model may be sharded or quantised.
+    """
     if not importlib.util.find_spec("liger_kernel"):
         return []
     used: list[str] = []
@@ -61,7 +64,7 @@ def _dropped_if_it_fails(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        log.warning("Liger's %s fails on this device (%s), so training goes on without it.", name, reason)
+        log.warning("Liger's %s fails on this device (%s), so training continues without it.", name, reason)
 
 
 # The loss.
@@ -70,7 +73,7 @@ def _dropped_if_it_fails(name: str) -> Iterator[None]:
 def _liger_cross_entropy(
     fused: Callable[..., Tensor], logits: Tensor, targets: Tensor, needs_grad: bool
 ) -> Tensor:
-    """Its forward pass leaves the gradient in place of logits that require one."""
+    """Call Liger's loss, whose forward pass overwrites logits that require a gradient with that gradient."""
     logits = logits.detach().requires_grad_(needs_grad)
     return fused(logits, targets, reduction="none", loss_dtype=torch.float32).detach()
 
@@ -124,7 +127,7 @@ _MLPS = (
 
 
 def _fusable(backbone: nn.Module) -> Iterator[tuple[_Kernel, list[nn.Module]]]:
-    """Modules that are alike, with the kernel whose formula is theirs. One with a clamp has none."""
+    """Yield groups of similar modules, each with the kernel that computes the same function, if any does."""
     kinds: dict[Hashable, list[nn.Module]] = {}
     for module in backbone.modules():
         if (_is_norm(module) or _is_mlp(module)) and len(inspect.signature(module.forward).parameters) == 1:
@@ -175,7 +178,7 @@ def _agrees(forward: Callable[..., Tensor], module: nn.Module, device: torch.dev
         features = _TRIAL_FEATURES
         linears = nn.Linear(features, width), nn.Linear(features, width), nn.Linear(width, features)
         trial._modules = module._modules | dict(zip(_PROJECTIONS, linears, strict=True))
-    # From small to large, so that both a wrong epsilon and a clamp show.
+    # The inputs range from small to large, so that both a wrong epsilon and a clamp are detected.
     sizes = torch.logspace(-3, 1.3, _TRIAL_TOKENS)[:, None]
     hidden = (sizes * torch.randn(1, _TRIAL_TOKENS, features)).to(device).requires_grad_()
     inputs, upstream = (hidden, *trial.to(device).parameters()), torch.randn(hidden.shape).to(device)

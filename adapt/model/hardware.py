@@ -49,7 +49,7 @@ class Hardware:
 
     @property
     def memory(self) -> int:
-        """Bytes for each rank. Ranks on a CPU share their node's."""
+        """Return the bytes available to each rank. Ranks on a CPU share the memory of their node."""
         sharers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if self.device.type == "cpu" else 1
         return memory_available(self.device) // sharers
 
@@ -59,7 +59,7 @@ def default_device() -> torch.device:
 
 
 def choose_precision(asked: str, device: torch.device) -> str:
-    """For `auto`, the fastest type that the device computes natively: emulated bf16 is slower than fp32."""
+    """Resolve `auto` to the fastest type that the device supports natively. Emulated bf16 is slow."""
     if asked == "fp16" and device.type == "cpu":
         raise AdaptError("`training.precision: fp16` needs a GPU. Use auto, bf16 or fp32.")
     if asked != "auto":
@@ -67,7 +67,7 @@ def choose_precision(asked: str, device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        # False where oneDNN has been held to an older instruction set.
+        # This is False if oneDNN has been limited to an older instruction set.
         return "bf16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
     return "fp32"
 
@@ -78,7 +78,7 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def cast_weights(frozen: Iterable[torch.Tensor], precision: str) -> None:
-    """Cast matrices once, where autocast would in every pass. Norms and biases compute in fp32."""
+    """Cast matrices once, instead of in every pass under autocast. Norms and biases stay in fp32."""
     for weight in frozen:
         weight.data = weight.data.to(DTYPES[precision] if weight.ndim > 1 else torch.float32)
 
@@ -100,7 +100,7 @@ def peak_flops(device: torch.device, precision: str) -> float | None:
 
 
 def matmul_flops(device: torch.device, precision: str) -> float:
-    """Time a square product: the best of a few, since the first warms up."""
+    """Measure the FLOPS of a square matrix product. The best of four runs counts, as the first warms up."""
     size = 512 if device.type == "cpu" else 4096
     values = torch.randn(size, size, generator=torch.Generator().manual_seed(0))  # Zeros would be faster.
     matrix = values.to(device, DTYPES[precision])
@@ -108,14 +108,14 @@ def matmul_flops(device: torch.device, precision: str) -> float:
 
 
 def memory_available(device: torch.device) -> int:
-    """Bytes that this process may use, those that it holds included."""
+    """Return the bytes that this process may use, including those that it already holds."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     return psutil.virtual_memory().available + psutil.Process().memory_info().rss
 
 
 def memory_used(device: torch.device) -> int:
-    """The peak of allocated bytes on a GPU; elsewhere, the process's resident size."""
+    """Return the peak of allocated bytes on a GPU, or the process's resident size on other devices."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return psutil.Process().memory_info().rss

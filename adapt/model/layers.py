@@ -8,7 +8,7 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 
 def text_backbone(model: PreTrainedModel) -> PreTrainedModel:
-    """The decoder without its LM head, and without a multimodal model's encoders of images and sound."""
+    """Return the decoder without its LM head, or a multimodal model's image and audio encoders."""
     return getattr(model.base_model, "language_model", model.base_model)
 
 
@@ -20,7 +20,7 @@ def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
 
 
 def per_layer_embeddings(backbone: nn.Module) -> nn.Embedding | None:
-    """The second table of Gemma 3n and the small Gemma 4, which gives a token a vector for every layer."""
+    """Return the second embedding table of Gemma 3n and the small Gemma 4, which has a vector per layer."""
     return getattr(backbone, "embed_tokens_per_layer", None)
 
 
@@ -37,13 +37,13 @@ def guard_per_layer_embeddings(model: PreTrainedModel) -> None:
 
 
 def _within_table(table: nn.Embedding, inputs: tuple[Tensor]) -> tuple[Tensor]:
-    """Gemma 3n's table is shorter than its vocabulary, and the tokens beyond it read its first row."""
+    """Map ids beyond the table to its first row. Gemma 3n's table is shorter than its vocabulary."""
     (ids,) = inputs
     return (ids.where(ids < len(table.weight), 0),)
 
 
 def group_by_kind(layers: Sequence[nn.Module]) -> list[list[nn.Module]]:
-    """Layers of one kind have the same shapes and switches, such as whether their attention slides."""
+    """Group the layers that have the same shapes and switches, such as sliding-window attention."""
     kinds: dict[Hashable, list[nn.Module]] = {}
     for layer in layers:
         shapes = [(name, parameter.shape) for name, parameter in layer.named_parameters()]

@@ -26,14 +26,14 @@ if _hub_shows_bars:
     enable_progress_bars()
 
 
-# Multimodal models whose language model is loaded alone, with its weights' names outside the wrapper.
-# Mistral's wrapper is no causal LM to transformers, and Gemma 3n's would take new tokens for sound.
+# Multimodal models of which only the language model is loaded. transformers does not treat Mistral's wrapper
+# as a causal LM, and Gemma 3n's wrapper would treat new tokens as audio.
 UNWRAPPED = ("mistral3", "gemma3n")
 _UNWRAPPED_NAMES = {r"^language_model\.": "", r"^model\.language_model\.": "model."}
 
 
 def load_model(folder: Path, dtype: torch.dtype | str = "auto") -> PreTrainedModel:
-    """In its own number type, a weight is mapped from its file: it takes no memory until it is changed."""
+    """Load a model. Weights in their stored type are memory-mapped, and take no memory until they change."""
     config = load_config(folder)
     if config.model_type in UNWRAPPED:
         model = _load_language_model(folder, config, dtype)
@@ -53,7 +53,9 @@ def _load(folder: Path, **options: Any) -> PreTrainedModel:
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise _unloadable(folder, error) from error
     if missing := sorted(loading["missing_keys"]):
-        raise AdaptError(f"{folder} lacks weights such as {missing[0]}. Use a whole causal language model.")
+        raise AdaptError(
+            f"{folder} lacks weights such as {missing[0]}. Use a complete causal language model."
+        )
     return model
 
 
@@ -80,7 +82,7 @@ def is_tied(model: PreTrainedModel) -> bool:
 
 
 def load_without_weights(folder: Path) -> PreTrainedModel:
-    """The model with its parameters on the meta device, for a folder that `save_model` wrote."""
+    """Build the model with its parameters on the meta device, from a folder that `save_model` wrote."""
     with init_empty_weights(include_buffers=False):
         model = AutoModelForCausalLM.from_config(load_config(folder))
     model.tie_weights()
@@ -88,9 +90,9 @@ def load_without_weights(folder: Path) -> PreTrainedModel:
 
 
 def copy_model(model: PreTrainedModel, changed_modules: Sequence[str] = ()) -> PreTrainedModel:
-    """A copy that shares its layers' weights, which may be cast, moved or replaced, but not written to.
+    """Return a copy that shares the layers' weights. They may be cast, moved or replaced, but not edited.
 
-    The embeddings, the LM head and the backbone's `changed_modules` are its own.
+    The embeddings, the LM head and the backbone's `changed_modules` are real copies.
     """
     shared = {parameter for layer in decoder_layers(model) for parameter in layer.parameters()}
     for name in changed_modules:
@@ -109,7 +111,7 @@ def _unloadable(folder: Path, error: Exception) -> AdaptError:
     reason = str(error).strip().partition("\n")[0]
     return AdaptError(
         f"Cannot load {folder} as a causal language model: {reason}\n"
-        "Give a whole model that the installed transformers loads without remote code."
+        "Use a complete model that the installed transformers loads without remote code."
     )
 
 
@@ -118,14 +120,16 @@ def context_length(config: PreTrainedConfig) -> int | None:
 
 
 def listed_ids(declared: int | list[int] | None) -> list[int]:
-    """A config may name no stop token, one, or several."""
-    return [] if declared is None else declared if isinstance(declared, list) else [declared]
+    """Return a config's stop tokens as a list. A config may name none, one, or several."""
+    if declared is None:
+        return []
+    return declared if isinstance(declared, list) else [declared]
 
 
 def save_model(model: PreTrainedModel, tokenizer_folder: Path, folder: Path) -> None:
     model.save_pretrained(folder)
     config = read_json(folder / "config.json")
-    _spell_out_rope(config.get("text_config") or config)
+    _add_rope_keys(config.get("text_config") or config)
     _restore_old_names(config)
     write_json(folder / "config.json", config)
     follow_umask(folder)
@@ -133,18 +137,18 @@ def save_model(model: PreTrainedModel, tokenizer_folder: Path, folder: Path) -> 
         for pattern in PROCESSOR_FILES:
             for path in Path(model.name_or_path).glob(pattern):
                 shutil.copyfile(path, folder / path.name)
-    # Copied, since transformers would save the tokenizer that it rebuilds, not the one that was checked.
+    # The files are copied, because transformers would save a rebuilt tokenizer, not the one that was checked.
     tokenizer.copy_files(tokenizer_folder, folder)
 
 
 def follow_umask(folder: Path) -> None:
-    """Give the weights their config's permissions: safetensors writes for the owner alone."""
+    """Give the weights the permissions of the config. safetensors lets only the owner read them."""
     for weights in folder.glob("*.safetensors"):
         shutil.copymode(next(folder.glob("*config.json")), weights)
 
 
 def _restore_old_names(config: Json) -> None:
-    """transformers 5 reads these names and writes others, which transformers 4 does not know."""
+    """Use the config keys that both versions read. transformers 5 writes keys that 4 does not know."""
     if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
         config["num_experts"] = config.pop("num_local_experts")
     if config["model_type"] == "granitemoehybrid":
@@ -152,8 +156,8 @@ def _restore_old_names(config: Json) -> None:
         config["layer_types"] = [kinds.get(kind, kind) for kind in config["layer_types"]]
 
 
-def _spell_out_rope(config: Json) -> None:
-    """Add the keys that transformers 4 reads: without them it takes default positions, silently."""
+def _add_rope_keys(config: Json) -> None:
+    """Add the RoPE keys that transformers 4 reads. Without them, it silently uses its defaults."""
     rope = config.get("rope_parameters") or {}
     # transformers 5 would take these keys in place of a newer family's settings for each kind of layer.
     if config["model_type"] in ("gemma3_text", "gemma3n_text", "olmo3"):

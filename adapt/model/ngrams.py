@@ -17,12 +17,12 @@ from adapt.model.packed import Batch
 
 _DISCOUNT = 0.75  # The textbook value.
 # Counting takes memory on every rank, so a larger corpus is sampled, in stretches that keep contexts whole.
-_MOST_TOKENS = 20_000_000
+_MAX_TOKENS = 20_000_000
 _STRETCH = 4096
 
 
 class Ngrams(nn.Module):
-    """What a context leaves over goes to the next shorter one, and at last to `continuation`.
+    """An n-gram model that backs off to shorter contexts, and finally to `continuation`.
 
     `contexts` are tensors with a context along the last dimension, and the latest token last.
     """
@@ -35,15 +35,16 @@ class Ngrams(nn.Module):
     """Kneser-Ney's unigram: a token that follows many different contexts is likely after yet another."""
 
     def __init__(self, keys: np.ndarray, vocab_size: int, order: int) -> None:
-        """`keys` has an n-gram for each token of the corpus. As the largest array, it is written over."""
+        """Build the model from one n-gram key per corpus token. `keys` is overwritten, to save memory."""
         super().__init__()
         self.vocab_size, self.order = vocab_size, order
         self.register_buffer("frequency", self._shares(keys), persistent=False)
         self.levels = []
         for length in range(order - 1, 0, -1):
-            self.levels.append(level := _Level(keys, vocab_size))
+            level = _Level(keys, vocab_size)
+            self.levels.append(level)
             self.add_module(str(length), level)
-            # Each distinct n-gram once, less its oldest token.
+            # The next level counts each distinct n-gram once, without its oldest token.
             keys = np.remainder(level.keys.numpy(), vocab_size**length, out=keys[: len(level.keys)])
         self.register_buffer("continuation", self._shares(keys), persistent=False)
 
@@ -52,7 +53,7 @@ class Ngrams(nn.Module):
         cls, streams: Sequence[np.ndarray], vocab_size: int, start_id: int, end_id: int, order: int
     ) -> "Ngrams":
         """Count token streams or, if those are long, stretches spread evenly through them."""
-        stride = _STRETCH * max(1, -(-sum(map(len, streams)) // _MOST_TOKENS))
+        stride = _STRETCH * max(1, -(-sum(map(len, streams)) // _MAX_TOKENS))
         stretches = [
             (stream, range(start, min(start + _STRETCH, len(stream))))
             for stream in streams
@@ -118,7 +119,7 @@ class Ngrams(nn.Module):
         return (grams * self.vocab_size**powers).sum(1)
 
     def _shares(self, keys: np.ndarray) -> Tensor:
-        """Of each token, among the n-grams' latest."""
+        """Return each token's share of the n-grams' last positions."""
         return torch.from_numpy(keys % self.vocab_size).bincount(minlength=self.vocab_size) / len(keys)
 
 
@@ -127,7 +128,7 @@ class _Level(nn.Module):
 
     keys: Tensor
     cumulative: Tensor
-    """The counts of all the n-grams before each, and last of them all."""
+    """The summed counts of the n-grams before each one, followed by the total."""
 
     def __init__(self, keys: np.ndarray, vocab_size: int) -> None:
         super().__init__()
@@ -139,7 +140,7 @@ class _Level(nn.Module):
         self.register_buffer("cumulative", torch.from_numpy(cumulative), persistent=False)
 
     def followers(self, contexts: Tensor, size: int | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """A sparse table (context's index, token seen after it, probability), and the backoff weights."""
+        """Return a sparse table of (context index, next token, probability), and the backoff weights."""
         first, distinct, totals, backoff = self.find(contexts)
         rows = torch.repeat_interleave(distinct, output_size=size)
         at = (first + distinct - distinct.cumsum(0))[rows] + torch.arange(len(rows), device=rows.device)
@@ -156,7 +157,7 @@ class _Level(nn.Module):
         return self.cumulative[at + 1] - self.cumulative[at] - _DISCOUNT
 
     def find(self, contexts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For each context: its first n-gram, how many it has, their summed count, and its backoff weight."""
+        """Return each context's first n-gram, number of n-grams, total count and backoff weight."""
         first, end = (torch.searchsorted(self.keys, (contexts + n) * self.vocab_size) for n in (0, 1))
         totals = self.cumulative[end] - self.cumulative[first]
         return first, end - first, totals, torch.where(totals > 0, _DISCOUNT * (end - first) / totals, 1)

@@ -1,7 +1,7 @@
 """Forward passes of a model that is larger than the GPU, such as an 8B one on a T4.
 
-The layers that find no room stay in main memory, and each is copied over for its turn. Accelerate's
-offloading would also hide their weights, which evaluation casts, and would hold a converted copy of them.
+The layers that do not fit stay in main memory, and each is copied to the GPU when it runs. Accelerate's
+offloading would hide their weights, which evaluation casts, and would hold a converted copy of them.
 """
 
 from pathlib import Path
@@ -15,7 +15,7 @@ from adapt.model.hardware import memory_available, send
 from adapt.model.layers import decoder_layers
 from adapt.model.loading import load_model
 
-# For a batch's activations and logits, and the layer whose turn it is.
+# This is reserved for a batch's activations and logits, and for the layer that is running.
 _WORKING_BYTES = 2 * 10**9
 
 
@@ -24,7 +24,8 @@ def load_for_inference(folder: Path, device: torch.device, dtype: torch.dtype) -
         model = load_model(folder)  # Mapped from its files, so this takes no memory.
         # Evaluation also makes an fp32 copy of the LM head.
         needed = model.num_parameters() * dtype.itemsize + 4 * model.get_input_embeddings().weight.numel()
-        if (excess := needed + _WORKING_BYTES - memory_available(device)) > 0:
+        excess = needed + _WORKING_BYTES - memory_available(device)
+        if excess > 0:
             return _offload(model, device, dtype, excess)
     return load_model(folder, dtype).to(device)
 
@@ -34,7 +35,8 @@ def _offload(
 ) -> PreTrainedModel:
     layers, left_behind = decoder_layers(model), nn.ModuleList()
     while layers and excess > 0:
-        left_behind.append(layer := layers.pop())
+        layer = layers.pop()
+        left_behind.append(layer)
         excess -= sum(weight.numel() for weight in layer.parameters()) * dtype.itemsize
         _fetch_for_each_pass(layer, device, dtype)
     log.info("The model is larger than the GPU, so %d layers are fetched for each pass.", len(left_behind))

@@ -34,7 +34,7 @@ IGNORE = -100  # torch's `ignore_index`.
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a batch's documents and targets lie. The host finds them, since it would wait for a GPU to."""
+    """The positions of a batch's documents and targets. They are found on the host, to avoid a GPU sync."""
 
     position_ids: Tensor
     """The batch's, still on the host."""
@@ -70,7 +70,7 @@ class Batch(NamedTuple):
     is_pair: Tensor | None = None
     """For each sequence, whether it holds pairs. None where none does."""
     known_layout: Layout | None = None
-    """Set by `to`, so change no other field after that."""
+    """`to` sets this, so no other field may change after that call."""
 
     @classmethod
     def of(cls, *arrays: ArrayLike) -> "Batch":
@@ -82,7 +82,7 @@ class Batch(NamedTuple):
         return cls.of(*(torch.cat(field) for field in zip(*parts, strict=True) if field[0] is not None))
 
     def at_targets(self, values: Tensor) -> Tensor:
-        """Of values of shape (sequences, length, ...), those whose target is not ignored, in order."""
+        """Select the entries of `values` (sequences, length, ...) whose target is not ignored, in order."""
         return values.flatten(0, 1).index_select(0, self.layout.scored)
 
     @property
@@ -110,7 +110,7 @@ class SplitEmbedding(nn.Module):
 
     @property
     def blocks(self) -> list[Tensor]:
-        """The old tokens' block, then the new tokens' if there are any."""
+        """Return the old tokens' block, then the new tokens' if there are any."""
         return [self.old] if self.new is None else [self.old, self.new]
 
     def forward(self, indices: Tensor) -> Tensor:
@@ -124,10 +124,10 @@ class SplitEmbedding(nn.Module):
 
 
 class PackedModel(nn.Module):
-    """Takes a model apart: it has no embeddings or LM head until `restore` puts it together again."""
+    """A causal LM taken apart. The original has no embeddings or LM head until `restore` is called."""
 
     columns: Tensor
-    """By token id, its column among the logits, where the new tokens stand after the old ones."""
+    """The column of each token id in the logits, where the new tokens come after the old ones."""
 
     def __init__(self, model: PreTrainedModel, new_ids: Sequence[int] = ()) -> None:
         super().__init__()
@@ -155,7 +155,7 @@ class PackedModel(nn.Module):
         self.loss_kernel: LossKernel | None = None  # `use_fused_kernels` sets it.
 
         embedding.weight = head.weight = None
-        self._original = (model,)  # In a tuple, so that it is no submodule.
+        self._original = (model,)  # In a tuple, so that it is not a submodule.
         self._no_split_modules = {type(layer).__name__ for layer in decoder_layers(model)}  # FSDP's units.
         self.eval()  # No dropout: a step then depends on its batch alone, on any number of ranks.
 
@@ -170,7 +170,7 @@ class PackedModel(nn.Module):
 
     @property
     def token_matrices(self) -> list[SplitEmbedding]:
-        """The embeddings and, unless it is tied to them, the LM head."""
+        """Return the embeddings and, unless it is tied to them, the LM head."""
         return [self.embeddings] if self.untied_head is None else [self.embeddings, self.untied_head]
 
     def forward(self, batch: Batch, compute: Callable[["PackedModel", Batch], Any] | None = None) -> Any:
@@ -229,20 +229,20 @@ class PackedModel(nn.Module):
             head.weight = nn.Parameter(matrix[:, : head.in_features].contiguous())
             if self.has_bias:
                 head.bias = nn.Parameter(matrix[:, -1].contiguous())
-        if self.config._attn_implementation == "varlen":  # It serves packed batches alone.
+        if self.config._attn_implementation == "varlen":  # It works only on packed batches.
             self.backbone.set_attn_implementation("sdpa")
         return model.to(self.columns.device)  # With any encoders, which stayed behind.
 
 
 @torch.no_grad()
 def check_conformance(model: PreTrainedModel) -> None:
-    """Two documents packed in one sequence must get the losses that the model's own `forward` gives each.
+    """Check that two packed documents get the losses that the model's own `forward` gives each alone.
 
-    This uses the model up: only a few layers are run, so that a large one fits in memory as fp32.
+    The model is unusable afterwards. Only a few layers are run, so that a large model fits in memory as fp32.
     """
     if not decoder_layers(model):
         raise _refusal(model, "does not say which modules are its layers")
-    _thin_out(model.eval())
+    _keep_few_layers(model.eval())
     length = 8
     vocab_size = len(model.get_input_embeddings().weight)
     documents = torch.randint(vocab_size, (2, length + 1), generator=torch.Generator().manual_seed(0))
@@ -263,15 +263,15 @@ def check_conformance(model: PreTrainedModel) -> None:
         raise _refusal(model, "lets packed documents see each other")
 
 
-def _thin_out(model: PreTrainedModel) -> None:
+def _keep_few_layers(model: PreTrainedModel) -> None:
     """Leave the first four layers and one of every other kind, in fp32."""
     layers = decoder_layers(model)
     kept = [*layers[:4], *(alike[0] for alike in group_by_kind(layers))]
     skip_other_layers(layers, kept)
-    spared = [layer for layer in layers if layer not in kept]
+    not_cast = [layer for layer in layers if layer not in kept]
     if table := per_layer_embeddings(text_backbone(model)):
-        spared.append(table)  # It is only looked up, and can be half of the model.
-    as_they_are = {parameter for module in spared for parameter in module.parameters()}
+        not_cast.append(table)  # It is only looked up, and can be half of the model.
+    as_they_are = {parameter for module in not_cast for parameter in module.parameters()}
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_floating_point() and tensor not in as_they_are:
             tensor.data = tensor.data.float()

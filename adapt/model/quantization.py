@@ -16,7 +16,7 @@ BYTES_PER_WEIGHT = 1 / 2 + 1 / 64 + 4 / (64 * 256)
 """NF4, with an 8-bit scale for each 64 weights and an fp32 one for each 256 of those."""
 
 # Narrower matrices, such as a router's, save nothing and suffer most.
-_LEAST_FEATURES = 16
+_MIN_FEATURES = 16
 _WEIGHTS_AT_ONCE_ON_CPU = 2**18
 
 
@@ -25,7 +25,7 @@ def has_bitsandbytes() -> bool:
 
 
 def import_bitsandbytes() -> ModuleType:
-    """On some CPUs its import would download and run an inference kernel, which training does not use."""
+    """Import bitsandbytes. On some CPUs a plain import would download and run a kernel that is not needed."""
     if not has_bitsandbytes():
         raise AdaptError("`quantize: 4bit` needs bitsandbytes. Install it: pip install 'adapt-llm[4bit]'")
     if "bitsandbytes" not in sys.modules:
@@ -48,7 +48,7 @@ def preload_bitsandbytes() -> None:
 
 
 def linear_layers(module: nn.Module) -> dict[str, nn.Module]:
-    """Those that can be wrapped or replaced, by name."""
+    """Return the linear layers that can be wrapped or replaced, by name."""
     linear = {name: m for name, m in module.named_modules() if isinstance(m, nn.Linear | Conv1D)}
     for name, mixer in module.named_modules():
         if hasattr(mixer, "A_log") and hasattr(mixer, "D"):  # Mamba's kernels read these weights directly.
@@ -58,27 +58,27 @@ def linear_layers(module: nn.Module) -> dict[str, nn.Module]:
 
 
 def quantizable_layers(module: nn.Module) -> dict[str, nn.Module]:
-    """The frozen linear layers that compute a product and nothing else."""
+    """Return the frozen linear layers that compute a product and nothing else."""
     return {
         name: linear
         for name, linear in linear_layers(module).items()
         if type(linear) in (nn.Linear, Conv1D)
         and not linear.get_parameter("weight").requires_grad
         # Two weights share a byte.
-        and all(size >= _LEAST_FEATURES and size % 2 == 0 for size in linear.get_parameter("weight").shape)
+        and all(size >= _MIN_FEATURES and size % 2 == 0 for size in linear.get_parameter("weight").shape)
     }
 
 
 def quantize(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """Replace them by 4-bit layers on that device, which compute in that type."""
+    """Replace the quantizable layers by 4-bit layers on `device` that compute in `dtype`."""
     for name, linear in quantizable_layers(module).items():
         module.set_submodule(name, Linear4bit(linear, device, dtype))
 
 
 class Linear4bit(nn.Module):
-    """In place of bitsandbytes' own, which on a CPU loses its gradient after a pass in evaluation mode.
+    """A 4-bit linear layer. bitsandbytes' own loses its gradient on a CPU after a pass in evaluation mode.
 
-    The weight is no parameter or buffer, so nothing casts it, and DDP does not send it with every pass.
+    The weight is not a parameter or a buffer, so nothing casts it, and DDP does not send it with every pass.
     """
 
     def __init__(self, linear: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -95,9 +95,9 @@ class Linear4bit(nn.Module):
 
 
 def _to_nf4(weight: Tensor) -> tuple[Tensor, Any]:
-    """`quantize_4bit` with `compress_statistics`, but on a CPU in parts.
+    """Quantise as `quantize_4bit` does with `compress_statistics`, but in parts on a CPU.
 
-    There it takes some 20 bytes a weight to work in, and the holes that those leave in the heap add up.
+    On a CPU it needs about 20 bytes of working memory per weight, which fragments the heap.
     """
     functional = import_bitsandbytes().functional
     size = _WEIGHTS_AT_ONCE_ON_CPU if weight.device.type == "cpu" else weight.numel()

@@ -23,7 +23,7 @@ def bits_per_byte(nats: float, texts: Sequence[str]) -> float:
 class Window(NamedTuple):
     inputs: list[int]
     targets: list[int]
-    """What follows the last inputs. The inputs before those are only context."""
+    """The tokens that follow the last inputs. Earlier inputs are only context."""
 
 
 def windows(tokens: list[int], start_id: int, length: int) -> Iterator[Window]:
@@ -47,7 +47,7 @@ def scoring_batches(
 def batched_windows(
     unsorted: Iterable[Window], padding: int, batch_tokens: int
 ) -> Iterator[tuple[list[Window], Batch]]:
-    """Windows of like length together, padded on the right, where a causal model cannot see."""
+    """Batch windows of similar length together, padded on the right, where a causal model cannot see."""
     pending = sorted(unsorted, key=lambda window: -len(window.inputs))
     first = 0
     while first < len(pending):
@@ -66,8 +66,8 @@ def batched_windows(
 class FrozenModel:
     """A model with no gradients, ready for forward passes before training, on a GPU if it fits on one.
 
-    This uses the model up, as its matrices are cast to `precision`, the recipe's. The backbone's
-    `fp32_modules` are spared, for an initialiser that changes them.
+    The original model is unusable afterwards, because its matrices are cast to `precision`. The backbone's
+    `fp32_modules` stay in fp32, for an initialiser that changes them.
     """
 
     def __init__(
@@ -82,10 +82,10 @@ class FrozenModel:
             precision = "auto"
         self.precision = choose_precision(precision, self.device)
         self.packed = packed = PackedModel(model, new_ids)
-        spared = {
+        not_cast = {
             p for name in fp32_modules for p in packed.backbone.get_submodule(name).float().parameters()
         }
-        cast_weights((p for p in packed.parameters() if p not in spared), self.precision)
+        cast_weights((p for p in packed.parameters() if p not in not_cast), self.precision)
         packed.requires_grad_(False).to(self.device)
         choose_attention(packed.backbone, self.device, self.precision, SHORT_WINDOW)
 
@@ -99,7 +99,7 @@ class FrozenModel:
 
 
 def _device_for(model: PreTrainedModel, precision: str) -> torch.device:
-    """Choose CUDA or the CPU. Never an Apple GPU, which lacks some of the initialisers' algebra."""
+    """Choose CUDA or the CPU. An Apple GPU is never chosen, as it lacks operations that initialisers need."""
     device = default_device()
     # The weights with a byte each to work in, and two fp32 copies of the embeddings.
     needed = (5 if precision == "fp32" else 3) * model.num_parameters()

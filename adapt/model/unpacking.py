@@ -15,12 +15,12 @@ from transformers import PreTrainedModel
 from adapt.model.hardware import send
 
 _HOST = torch.device("cpu")
-MOST_PADDING = 0.25
-"""As a share of the real tokens. Documents of unlike length go in separate passes."""
+MAX_PADDING = 0.25
+"""The limit on padding, as a share of the real tokens. Very different lengths go in separate passes."""
 
 
 def needs_unpacking(backbone: PreTrainedModel) -> bool:
-    """Hybrids do, as do models such as BLOOM that take no positions to say where documents start."""
+    """Check for a hybrid model, or for one such as BLOOM that takes no position ids to mark documents."""
     convolves = any(isinstance(module, nn.Conv1d) for module in backbone.modules())
     return convolves or "position_ids" not in inspect.signature(backbone.forward).parameters
 
@@ -62,11 +62,11 @@ def run_unpacked(
 
 
 def _group_sizes(descending: list[int]) -> list[int]:
-    """Cut the lengths into runs, each as long as its padding allows."""
+    """Split the lengths into groups, each as large as the limit on padding allows."""
     sizes: list[int] = []
     longest = tokens = 0
     for length in descending:
-        if sizes and (sizes[-1] + 1) * longest <= (1 + MOST_PADDING) * (tokens + length):
+        if sizes and (sizes[-1] + 1) * longest <= (1 + MAX_PADDING) * (tokens + length):
             sizes[-1] += 1
             tokens += length
         else:

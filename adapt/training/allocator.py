@@ -12,10 +12,10 @@ import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 _NEVER = -1
-# Where glibc's own thresholds settle once large tensors have come and gone. Setting either fixes both.
+# glibc's own thresholds reach these values after large tensors have been freed. Setting either fixes both.
 _MMAP_BYTES, _TRIM_BYTES = 2**25, 2**26
-# This takes in a small model's embeddings and logits. Larger tensors would fragment the heap.
-_LARGEST_KEPT = 2**28
+# This covers a small model's embeddings and logits. Larger tensors would fragment the heap.
+_MAX_KEPT_BYTES = 2**28
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def keep_freed_memory(device: torch.device) -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    if not libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):  # An older glibc refuses so much.
+    if not libc.mallopt(_M_MMAP_THRESHOLD, _MAX_KEPT_BYTES):  # An older glibc rejects such a large value.
         libc.mallopt(_M_MMAP_THRESHOLD, _MMAP_BYTES)
     libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
     try:

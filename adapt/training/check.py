@@ -32,7 +32,7 @@ def print_plan(run: Run, *, pilot: bool) -> Run:
     if pilot:
         run = fit_to_hours(run, accelerator)
     elif run.record.share == 1 and needs_timing(run):
-        log.info("This budget is yet to be cut to `training.hours`. Add --pilot to time steps and cut it.")
+        log.info("This budget does not consider `training.hours` yet. Add --pilot to time steps and fit it.")
 
     job, hardware = Job(run.recipe, run.folder), Hardware.of(accelerator)
     if is_leader():
@@ -47,7 +47,7 @@ def print_plan(run: Run, *, pilot: bool) -> Run:
 
 
 def control_recipe(run: Run, steps: int) -> Recipe:
-    """Return a recipe for so many steps of the run's main stage, with the base's own tokenizer."""
+    """Return a recipe for `steps` steps of the run's main stage, with the base's own tokenizer."""
     recipe = run.recipe
     training = _main_stage_only(run, steps, embedding_lr=None)
     assert recipe.model
@@ -64,7 +64,7 @@ def control_recipe(run: Run, steps: int) -> Recipe:
 
 
 def compare_with_control(run: Run, control: Run, steps: int) -> None:
-    """Called on every rank. Train so many steps with the new tokens and without, and keep neither."""
+    """Train `steps` steps with and without the new tokens, and discard both models. Every rank calls this."""
     trial = run.recipe.model_copy(update={"training": _main_stage_only(run, steps)})
     accelerator = start_accelerator(run.recipe.training.precision)
     header, *rows = train_beside_control(

@@ -16,8 +16,8 @@ from adapt.recipe.values import MOST_TOKENS
 from adapt.registry import TEXT_SOURCES
 from adapt.training.plan import FINAL_LR_MULTIPLIER
 
-# Peak learning rates of a stage that the recipe lists, as (lr, embedding_lr). They are the field's usual
-# ones, not measured here. A stage with no backbone to train has one. Default stages use `_backbone_lr`.
+# Peak learning rates of a stage that the recipe lists, as (lr, embedding_lr). They are commonly used values,
+# not measured here. A stage that trains only embeddings has one rate. Default stages use `_backbone_lr`.
 DEFAULT_LEARNING_RATES: dict[str, tuple[float, float | None]] = {
     "new_rows": (2e-3, None),
     "embeddings": (2e-4, None),
@@ -26,19 +26,19 @@ DEFAULT_LEARNING_RATES: dict[str, tuple[float, float | None]] = {
 }
 _SCRATCH_LR = 1e-3
 _LORA_RANK = 16
-# With no budget: well short of the four epochs at which repeats stop helping (arXiv 2305.16264).
+# The default budget is well below the four epochs at which repeats stop helping (arXiv 2305.16264).
 _EPOCHS = 2
-_MOST_EPOCHS = 4  # With `hours` alone, if they fit.
+_MAX_EPOCHS = 4  # The budget when only `hours` is given, before it is cut to fit.
 # With a large budget, a share of it trains only the new embeddings first, so that their early errors do not
 # disturb the backbone.
 _LARGE_BUDGET = 5_000_000
 _NEW_EMBEDDINGS_SHARE = 0.2
-# It follows the others where there are conversations, and no stage names them.
+# This stage is appended if the recipe has conversations and no stage trains on them.
 _CHAT_STAGE = Stage(train="lora", data="chat", epochs=2)
 # The batch grows with the budget for as long as that leaves this many steps for the schedule.
 _STEPS_WANTED = 500
 _CHAT_LENGTH, _PAIR_LENGTH = 1024, 128  # Most conversations, or most pairs, fit whole.
-_MOST_COPIED_PARAMETERS = 2 * 10**9  # A teacher's copy is not sharded, and then takes 4 GB of each device.
+_MAX_COPIED_PARAMETERS = 2 * 10**9  # A teacher's copy is not sharded, and then takes 4 GB of each device.
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class PlanInputs:
     """What defaults are derived from."""
 
     epoch_tokens: int
-    """The training tokens, replay included, in which the target text passes once."""
+    """The training tokens, replay included, of one pass over the target text."""
     context_length: int | None
     hidden_size: int
     has_new_tokens: bool
     from_scratch: bool = False
     has_chat: bool = False
     pair_epoch_tokens: int = 0
-    """The tokens of a stage on `parallel` in which the sentence pairs pass once."""
+    """The tokens that a stage on `parallel` needs for one pass over the sentence pairs."""
     pair_tokens: float = 0
     """The mean length of a sentence pair."""
     parameters: int = 0
@@ -69,7 +69,7 @@ class PlanInputs:
 def text_budget(settings: Training, given: PlanInputs) -> int:
     """Return the tokens of all stages on text or, if the recipe lists none, those of the default stages."""
     if not settings.stages:
-        return settings.tokens or _tokens_in(_MOST_EPOCHS if settings.hours else _EPOCHS, given.epoch_tokens)
+        return settings.tokens or _tokens_in(_MAX_EPOCHS if settings.hours else _EPOCHS, given.epoch_tokens)
     epochs = {"text": given.epoch_tokens, "parallel": given.pair_epoch_tokens}
     return sum(_budget(stage, epochs[stage.data]) for stage in settings.stages if stage.data in TEXT_SOURCES)
 
@@ -104,7 +104,7 @@ def apply_overrides(settings: Training, given: PlanInputs) -> Training:
     overrides = settings.stage_overrides
     stages = [_overridden(stage, settings, number) for number, stage in enumerate(settings.stages or ())]
     if given.has_chat and not any(stage.data == "chat" for stage in stages):
-        # A base that needed 4 bits so far would not fit without them.
+        # If the previous stage needed 4 bits to fit in memory, this one does too.
         chat = _CHAT_STAGE.model_copy(update={"quantize": stages[-1].quantize})
         stages.append(_overridden(chat, settings, len(stages)))
     for number in sorted(overrides.keys() - range(len(stages))):
@@ -119,13 +119,13 @@ def apply_overrides(settings: Training, given: PlanInputs) -> Training:
 
 
 def choose_distillation(settings: Training, given: PlanInputs) -> Training:
-    """By default there is a teacher unless its copy would be large. LoRA needs none."""
+    """Decide whether to distil. The default is yes, unless the teacher needs a large copy of the model."""
     if given.from_scratch and settings.distill_replay:
         raise AdaptError("`training.distill_replay` needs a pretrained base as the teacher. Remove it.")
     distills = settings.distill_replay
     if distills is None:
         is_copied = any(stage.train in ("embeddings", "all") for stage in settings.stages or ())
-        distills = not given.from_scratch and (given.parameters <= _MOST_COPIED_PARAMETERS or not is_copied)
+        distills = not given.from_scratch and (given.parameters <= _MAX_COPIED_PARAMETERS or not is_copied)
     return settings.model_copy(update={"distill_replay": distills and given.has_replay})
 
 
@@ -141,8 +141,8 @@ def size_batches(settings: Training, given: PlanInputs) -> Training:
         length = _default_length(batch_tokens, least, given)
     if given.context_length and length > given.context_length:
         raise AdaptError(
-            f"`training.sequence_length` is {length}, but the model reads {given.context_length} tokens at "
-            "most. Lower it."
+            f"`training.sequence_length` is {length}, but the model reads at most {given.context_length} "
+            "tokens. Lower it."
         )
     whole_sequences = max(1, batch_tokens // length) * length
     return settings.model_copy(update={"sequence_length": length, "batch_tokens": whole_sequences})
@@ -174,7 +174,10 @@ def default_stages(settings: Training, given: PlanInputs) -> list[Stage]:
 
 
 def _ending_on_pairs(whole: Stage, number: int, settings: Training, given: PlanInputs) -> list[Stage]:
-    """Pairs do most good at the end (arXiv 2506.13044). `whole` keeps the tokens that would repeat them."""
+    """End the stage on sentence pairs, which help most at the end of training (arXiv 2506.13044).
+
+    If the budget would repeat the pairs too often, the stage is split, and its first part has only text.
+    """
     assert whole.tokens
     most = _EPOCHS * given.pair_epoch_tokens
     if not most:
@@ -191,9 +194,11 @@ def _ending_on_pairs(whole: Stage, number: int, settings: Training, given: PlanI
 
 
 def _backbone_lr(budget: int, hidden_size: int, cap: float = math.inf) -> float:
-    """A short run needs a high rate to get anywhere, and a long one a low rate not to forget.
+    """Return the backbone's default learning rate.
 
-    2e-4 did best at 100,000 tokens on SmolLM2-135M, whose hidden size is 576. The scaling is a judgement.
+    A short run needs a high rate to learn enough, and a long run needs a low rate to limit forgetting. 2e-4
+    did best at 100,000 tokens on SmolLM2-135M, whose hidden size is 576. The scaling from there was chosen by
+    judgement, not measured.
     """
     lr = min(2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3), cap) * min(1, 576 / hidden_size) ** 0.5
     return float(f"{max(lr, 1e-5):.1e}")
@@ -213,7 +218,7 @@ def _overridden(stage: Stage, settings: Training, number: int) -> Stage:
 
 
 def _default_length(batch_tokens: int, least: int, given: PlanInputs) -> int:
-    """At least eight sequences to a step where the batch allows, so that a step sees several documents."""
+    """Choose a length that gives at least eight sequences per step if possible, for varied documents."""
     wanted = min(_power_of_two(batch_tokens / 8, least, 2048), given.context_length or 2048)
     return next((length for length in range(wanted, 7, -1) if batch_tokens % length == 0), wanted)
 

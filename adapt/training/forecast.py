@@ -1,6 +1,7 @@
 """What a job will cost, before any of it is spent: tokens, memory, disk and time."""
 
 import shutil
+from collections.abc import Iterator
 from itertools import islice
 
 from adapt.console import format_size, log, print_table
@@ -19,13 +20,13 @@ from adapt.training.objectives import objective_name
 from adapt.training.plan import PlannedStage
 from adapt.training.stages import check_quantization
 
-# A stage is refused only if it is further over than the estimate can be wrong. Below that it gets a warning.
+# A stage is refused only if it exceeds the memory by more than the estimate's error. Otherwise it warns.
 _ESTIMATE_ERROR = 1.25
-# Training's share of a square product's speed, as `benchmarks/training_speed.py` measured it on a CPU.
+# Training reaches this share of a square matrix product's speed (`benchmarks/training_speed.py`, on a CPU).
 _EFFICIENCY = 0.5
-# Of training tokens, for each new token and each per cent of loss at the start. A judgement.
-_TOKENS_TO_EARN_BACK = 5
-_LEAST_USEFUL_RATIO = 0.9  # Of the text's tokens. A judgement.
+# Training tokens needed per new token and per cent of extra loss at the start. Not measured.
+_TOKENS_TO_RECOVER = 5
+_MIN_USEFUL_RATIO = 0.9  # New length over old length of the text. Not measured.
 
 
 def describe_job(job: Job, hardware: Hardware) -> str:
@@ -46,14 +47,14 @@ def describe_job(job: Job, hardware: Hardware) -> str:
     if job.hub_storage:
         lines.append(_upload_plan(job, hardware, job.hub_storage).describe())
     lines.append(
-        f"Training will take {_roughly(_seconds_left(job, hardware))}, by the count of its work, and with "
-        "small batches up to four times that. `adapt check --pilot` measures it."
+        f"Training will take {_roughly(_seconds_left(job, hardware))}, estimated from its FLOPs. With small "
+        "batches it can take up to four times as long. `adapt check --pilot` measures the time."
     )
     return "\n".join(lines)
 
 
 def _describe_start(job: Job) -> list[str]:
-    """What the new tokens buy, what they cost at the start, and whether the budget can earn that back."""
+    """Describe how much the new tokens shorten the text, and how much they raise the initial loss."""
     initial = step_record(job.folder.initial)["summary"]
     if not (start := initial.get("start")):
         return []
@@ -65,8 +66,8 @@ def _describe_start(job: Job) -> list[str]:
     if untied := start["untied_parameters"]:
         growth = untied / (initial["parameters"] - untied)
         lines.append(
-            f"For that the LM head is untied, which adds {growth:.0%} to the parameters. "
-            "`embeddings.untie=false` keeps the base's size, and starts worse."
+            f"The LM head is untied from the embeddings, which adds {growth:.0%} to the parameters. "
+            "`embeddings.untie=false` keeps the base's size, but training starts from a higher loss."
         )
     if advice := advice_on_extending(start, initial["init"], initial["new_rows"], job.mix.total()):
         lines.append(advice)
@@ -75,12 +76,16 @@ def _describe_start(job: Job) -> list[str]:
 
 def advice_on_extending(start: Json, init: str, new_tokens: int, budget: int) -> str | None:
     cost = start["loss_ratio"] - 1
-    other = "a lower `tokenizer.new_tokens`, or `tokenizer.method: keep`: `adapt check --control 50` tries it"
-    if cost > 0 and start["token_ratio"] > _LEAST_USEFUL_RATIO:
-        return f"That is little gain. Consider {other}."
-    # Any other base has little of the language to lose.
-    if keeps_knowledge(init) and budget < (needed := _TOKENS_TO_EARN_BACK * 100 * cost * new_tokens):
-        return f"Earning that back may take {round(needed, -3):,.0f} tokens or more. Consider {other}."
+    other = (
+        "a lower `tokenizer.new_tokens`, or `tokenizer.method: keep`, which `adapt check --control 50` tries"
+    )
+    if cost > 0 and start["token_ratio"] > _MIN_USEFUL_RATIO:
+        return f"The new tokens shorten the text very little. Consider {other}."
+    if not keeps_knowledge(init):
+        return None  # The base knows little of the language, so it has little to lose.
+    needed = _TOKENS_TO_RECOVER * 100 * cost * new_tokens
+    if budget < needed:
+        return f"Recovering that loss may take {round(needed, -3):,.0f} tokens or more. Consider {other}."
     return None
 
 
@@ -143,7 +148,7 @@ def _describe_execution(stage: PlannedStage, execution: Execution) -> list[str]:
 
 
 def check_resources(job: Job, hardware: Hardware) -> None:
-    """Speak up now of a later stage that will not fit, not once the earlier ones have been paid for."""
+    """Check the memory and disk for all remaining stages, so that a late stage does not fail after hours."""
     done = steps_done(job.folder.checkpoints)
     for stage in job.plan.stages:
         if done >= stage.steps.stop:
@@ -151,8 +156,8 @@ def check_resources(job: Job, hardware: Hardware) -> None:
         footprint = job.execution(stage, hardware).footprint
         if stage.settings.train == "lora" and footprint.frozen_in_experts:
             log.warning(
-                "Stage %d trains no expert: `lora` does not reach them, and they are %.0f%% of the model. "
-                "`train: all` does.",
+                "Stage %d trains no expert, because `lora` does not apply to experts. They are %.0f%% of the "
+                "model. Use `train: all` to train them.",
                 stage.number,
                 100 * footprint.frozen_in_experts / footprint.frozen,
             )
@@ -163,11 +168,14 @@ def check_resources(job: Job, hardware: Hardware) -> None:
     if job.hub_storage and not done:
         _upload_plan(job, hardware, job.hub_storage).check()
     if not done and _disk_needed(job, hardware) > shutil.disk_usage(job.folder.root).free:
-        log.warning("The disk is too small. Lower `training.keep_checkpoints`, or choose another `output`.")
+        log.warning(
+            "The disk is too small for this run. Lower `training.keep_checkpoints`, or choose another "
+            "`output`."
+        )
 
 
 def check_memory(job: Job, stage: PlannedStage, hardware: Hardware) -> str | None:
-    """Refuse a stage that clearly cannot fit. Returns a warning for one that may not."""
+    """Raise an error for a stage that clearly cannot fit, and return a warning for one that may not fit."""
     check_quantization(stage, hardware)
     needed, free = job.execution(stage, hardware).peak_bytes, hardware.memory
     if needed <= free:
@@ -182,20 +190,26 @@ def check_memory(job: Job, stage: PlannedStage, hardware: Hardware) -> str | Non
 
 
 def _upload_plan(job: Job, hardware: Hardware, limit: int) -> UploadPlan:
-    every, stages = job.settings.checkpoint_every, []
+    stages = []
     for stage in job.plan.stages:
-        saves = sum(done % every == 0 or stage.validates_after(done) for done in stage.steps[1:])
+        saves = sum(1 for _ in _saves_within(job, stage))
         stages.append((job.execution(stage, hardware).footprint.trained, saves))
     return UploadPlan.of(job.folder, limit, stages, _seconds_left(job, hardware))
 
 
+def _saves_within(job: Job, stage: PlannedStage) -> Iterator[int]:
+    """Yield the steps before the stage's end at which a checkpoint may be saved."""
+    every = job.settings.checkpoint_every
+    return (done for done in stage.steps[1:] if done % every == 0 or stage.validates_after(done))
+
+
 def _disk_needed(job: Job, hardware: Hardware) -> int:
-    """Each stage's end and best, the kept checkpoints with one being written, and the result."""
-    every, keep = job.settings.checkpoint_every, job.settings.keep_checkpoints
+    """Estimate the bytes of each stage's last and best checkpoints, the recent ones, and the result."""
+    keep = job.settings.keep_checkpoints
     kept = within = 0
     for stage in job.plan.stages:
         trained = job.execution(stage, hardware).footprint.trained
-        saves = (done for done in stage.steps[1:] if done % every == 0 or stage.validates_after(done))
+        saves = _saves_within(job, stage)
         kept += 4 * trained  # In fp32, and within a stage with AdamW's two moments.
         if stage is not job.plan.stages[-1] and any(map(stage.validates_after, stage.steps[1:])):
             kept += 12 * trained  # The next stage may build on a checkpoint from within this one.

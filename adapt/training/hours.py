@@ -16,11 +16,11 @@ from adapt.training.pilot import Pace, measure_pace
 from adapt.training.plan import Plan
 from adapt.training.planning import resolved_recipe, with_plan
 
-# The least and the most of `training.hours` that a plan takes. The rest is for saving and for slowdowns.
+# A plan takes between these shares of `training.hours`. The rest is for saving and for slowdowns.
 _PLANNED_TIME = 0.85, 0.95
 _MAX_TRIES = 20
 # Stages that differ only in these keys take the same time for a step.
-_FREE_OF_COST = {"tokens", "lr", "embedding_lr", "warmup", "weight_decay"}
+_KEYS_WITHOUT_COST = {"tokens", "lr", "embedding_lr", "warmup", "weight_decay"}
 
 
 def needs_timing(run: Run) -> bool:
@@ -28,14 +28,17 @@ def needs_timing(run: Run) -> bool:
 
 
 def fit_to_hours(run: Run, accelerator: Accelerator) -> Run:
-    """Called on every rank. Return the run with a plan that fits. Only the plan changes, no earlier step."""
+    """Return the run with a plan that fits `training.hours`. Every rank calls this."""
     if not needs_timing(run):
         return run
     return lead(partial(with_plan, run, _share_that_fits(run, accelerator)))
 
 
 def _share_that_fits(run: Run, accelerator: Accelerator) -> float:
-    """Time is not proportional to the budget, since a smaller one may get other stages and batches."""
+    """Search for the share of the budget that fits.
+
+    Time is not proportional to the budget, because a smaller budget may get other stages and batches.
+    """
     assert run.record and run.record.asked.hours
     hours = run.record.asked.hours
     least, most = (3600 * hours * part for part in _PLANNED_TIME)
@@ -55,7 +58,7 @@ def _share_that_fits(run: Run, accelerator: Accelerator) -> float:
         )
     share = max(fitting)
     log.info(
-        "By the timed steps, %.3g%% of the budget takes %s (h:mm:ss), which fits `training.hours`.",
+        "At the measured speed, %.3g%% of the budget takes %s (h:mm:ss), which fits `training.hours`.",
         100 * share,
         timedelta(seconds=round(tried[share])),
     )
@@ -67,7 +70,11 @@ def _seconds_for(run: Run, share: float, paces: dict[object, Pace], accelerator:
     recipe = resolved_recipe(run, share)
     plan, total = Plan.of(recipe.training), 0.0
     for stage in plan.stages:
-        kind = stage.settings.model_dump_json(exclude=_FREE_OF_COST), plan.sequence_length, plan.batch_size
+        kind = (
+            stage.settings.model_dump_json(exclude=_KEYS_WITHOUT_COST),
+            plan.sequence_length,
+            plan.batch_size,
+        )
         if kind not in paces:
             job = Job(recipe, run.folder)
             check_memory(job, stage, Hardware.of(accelerator))

@@ -29,7 +29,7 @@ _VALIDATION_STEPS = 2
 
 
 class Job:
-    """A prepared run folder, opened. The recipe is the resolved one, with every blank filled."""
+    """A prepared run folder, opened for training. The recipe is the resolved one, with defaults filled in."""
 
     def __init__(self, recipe: Recipe, folder: RunFolder) -> None:
         self.folder = folder
@@ -56,7 +56,7 @@ class Job:
 
     @cached_property
     def held_out(self) -> dict[str, list[str]]:
-        """The validation texts: `target` and, if the user gave some, `replay`."""
+        """Return the validation texts: `target` and, if the user gave some, `replay`."""
         corpus, tokens = Corpus(self.folder.corpus), _VALIDATION_STEPS * self.plan.batch_tokens
         texts: dict[str, list[str]] = {}
         for stream in self.streams:
@@ -66,25 +66,26 @@ class Job:
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
-        """What judges a stage, by the name of its data."""
+        """Return the measure that selects a stage's best checkpoint, by the name of the stage's data."""
         length, tokens = self.plan.sequence_length, _VALIDATION_STEPS * self.plan.batch_tokens
         return {name: choose_measure(name, self.folder, length, tokens) for name in self.sources}
 
     @cached_property
     def mix(self) -> Counter[str]:
-        """The tokens of all stages, by origin."""
+        """Count the tokens of all stages, by origin."""
         parts = (data.tokens_before(self.plan.total_sequences(name)) for name, data in self.sources.items())
         return sum(parts, Counter())
 
     def distills(self, stage: PlannedStage) -> bool:
-        """Whether the stage has a teacher on replay text."""
+        """Check whether the stage has a teacher on replay text."""
         return self.settings.has_teacher(stage.number)
 
     def execution(self, stage: PlannedStage, hardware: Hardware) -> Execution:
-        """How the stage would run in the memory that is free now."""
+        """Plan how the stage would run in the memory that is free now."""
         key = stage.number, hardware.precision
         if key not in self._footprints:
-            config = load_config(self.folder.initial)  # A multimodal model's, whole: it says what is tied.
+            # A multimodal model needs its full config, which says whether the LM head is tied.
+            config = load_config(self.folder.initial)
             footprint = measure_footprint(config, len(self.new_ids), stage, hardware.precision)
             if self.distills(stage) and stage.settings.train != "lora":
                 footprint = replace(footprint, teacher=footprint.frozen + footprint.trained)
@@ -125,7 +126,7 @@ class Job:
         }
 
     def _stage_mix(self, stage: PlannedStage, done: int) -> Counter[str]:
-        """Count the tokens, by origin, that the stage had trained on when the run had done so many steps."""
+        """Count the tokens, by origin, that the stage had trained on after `done` steps of the run."""
         data = self.sources[stage.settings.data]
         first, end = (self.plan.sequences(stage, step).start for step in (stage.steps.start, done))
         return data.tokens_before(end) - data.tokens_before(first)

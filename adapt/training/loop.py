@@ -1,7 +1,7 @@
 """The training loop. Every rank runs it, and the first one reports.
 
-`StageTrainer.train_step` is one step, from batch to optimiser. The loop is our own, since stages, exact
-resuming and a token count over all ranks fit transformers' `Trainer` badly.
+`StageTrainer.train_step` is one step, from batch to optimiser. transformers' `Trainer` is not used, because
+it does not suit stages, exact resuming, or a loss that is normalised over all ranks.
 """
 
 import math
@@ -68,7 +68,7 @@ def train(job: Job, accelerator: Accelerator, tracker: Tracker) -> None:
                     trainer.run(builds_on, resume_from, tracker, bar, signals)
             del model, trainer
             free_stage(accelerator)
-        if sum_over_ranks(len(signals), accelerator):  # One that came during the last save.
+        if sum_over_ranks(len(signals), accelerator):  # A signal arrived during the last save.
             raise Stopped(signals[0] if signals else signal.SIGTERM)
 
 
@@ -86,9 +86,11 @@ def _best_so_far(job: Job, stage: PlannedStage) -> tuple[int, ...]:
 
 
 def free_stage(accelerator: Accelerator) -> None:
-    """Or a stage's model and optimiser would stay beside the next one's."""
+    """Free a stage's model and optimiser before the next stage loads its own."""
     accelerator.free_memory()
-    release_memory()  # That collects before it lets go, and in mixed precision a model refers to itself.
+    # `free_memory` collects garbage before it drops its references, and in mixed precision a model has a
+    # reference cycle, so a second collection is needed.
+    release_memory()
 
 
 class StageTrainer:
@@ -102,7 +104,7 @@ class StageTrainer:
         self.data = job.sources[stage.settings.data]
         self.objective = objective_for(job, stage)
         self.saved_at = time.monotonic()
-        # All ranks must make the same number of passes, so the most cautious one's choice holds.
+        # All ranks must make the same number of passes, so they use the plan that needs the least memory.
         self.execution = min(gather_object([job.execution(stage, self.hardware)]), key=lambda e: e.peak_bytes)
 
         self.packed = StageModel(model, job.new_ids, stage, job.seed, self.hardware).packed
@@ -158,7 +160,7 @@ class StageTrainer:
             if saves:
                 self._save(done, builds_on, score)
             if stops:
-                log.info("Stopped after step %d, which is saved. The same command resumes.", done)
+                log.info("Stopped after step %d, which is saved. Run the same command to resume.", done)
                 accelerator.wait_for_everyone()
                 raise Stopped(signals[0] if signals else signal.SIGTERM)
             if validates and logs_samples:
@@ -209,15 +211,15 @@ class StageTrainer:
                 batches = [self.data.batch(part) for part in micro_batches(sequences, rank, ranks, size)]
                 return forward_backward(self.model, batches, self.objective, self.accelerator)
             except torch.OutOfMemoryError:
-                # Other ranks would be left waiting inside the pass, so only a lone one can try again.
+                # Other ranks would be left waiting inside the pass, so only a single process can try again.
                 if ranks > 1 or size == 1 or self.job.settings.micro_batch:
                     raise
             self._zero_grad()
             self.execution = replace(self.execution, micro_batch=size // 2)
-            log.info("Out of memory: going on with micro-batches of %d sequences", size // 2)
+            log.info("Out of memory. Continuing with micro-batches of %d sequences.", size // 2)
 
     def _zero_grad(self) -> None:
-        # DDP's gradients are views of its buckets: dropped, they would be made anew beside those.
+        # DDP's gradients are views of its buckets. If they were dropped, new ones would be allocated too.
         self.optimizer.zero_grad(set_to_none=not isinstance(self.model, DistributedDataParallel))
 
     def _throughput(self, sequences: range, seconds: float) -> Json:
@@ -249,7 +251,7 @@ class StageTrainer:
     def _require_finite(self, step: int, *values: float) -> None:
         if not all(map(math.isfinite, values)):
             latest = checkpoints.latest_checkpoint(self.job.folder.checkpoints)
-            kept = f"The checkpoint of step {latest.step} is whole. " if latest else ""
+            kept = f"The checkpoint of step {latest.step} is undamaged. " if latest else ""
             raise AdaptError(
                 f"The loss or its gradient is not finite at step {step}. {kept}Resume with "
                 "`training.precision=fp32`, or pass --restart and a lower learning rate, such as "
@@ -257,10 +259,11 @@ class StageTrainer:
             )
 
     def _is_overdue(self) -> bool:
-        """The ranks' clocks differ, so one's decides for all."""
-        if (most := self.job.checkpoint_seconds) is None:
+        """Check whether a timed checkpoint is due. The clocks differ, so any rank can decide for all."""
+        interval = self.job.checkpoint_seconds
+        if interval is None:
             return False
-        return sum_over_ranks(time.monotonic() - self.saved_at >= most, self.accelerator) > 0
+        return sum_over_ranks(time.monotonic() - self.saved_at >= interval, self.accelerator) > 0
 
     def _save(self, done: int, builds_on: tuple[int, ...], score: float | None) -> None:
         folder, scaler = self.job.folder.checkpoints, self.accelerator.scaler
@@ -295,7 +298,7 @@ def forward_backward(
     targets = sum_over_ranks(sum(int((batch.targets != IGNORE).sum()) for batch in batches), accelerator)
     total = torch.zeros((), device=accelerator.device)
     for batch in batches:
-        # DDP exchanges gradients once a step. FSDP would hold them whole while it waited.
+        # DDP exchanges gradients once per step. FSDP syncs every pass, or it would hold them unsharded.
         syncs = batch is batches[-1] or accelerator.is_fsdp2
         with nullcontext() if syncs else accelerator.no_sync(model):
             # The prepared model calls `objective.loss` within its forward pass, where DDP and FSDP see it.
@@ -307,7 +310,7 @@ def forward_backward(
 
 
 def micro_batches(sequences: range, rank: int, ranks: int, size: int) -> list[range]:
-    """This rank's part of a step. Every rank gets as many ranges as the others, though some be empty."""
+    """Split this rank's part of a step. All ranks get the same number of ranges, so some may be empty."""
     parts = math.ceil(len(sequences) / (ranks * size)) * ranks
     cuts = [math.ceil(len(sequences) * part / parts) for part in range(parts + 1)]
     return [sequences[cuts[part] : cuts[part + 1]] for part in range(rank, parts, ranks)]
@@ -316,16 +319,15 @@ def micro_batches(sequences: range, rank: int, ranks: int, size: int) -> list[ra
 def sum_over_ranks(value: float, accelerator: Accelerator) -> float:
     if accelerator.num_processes == 1:
         return value
-    return accelerator.reduce(
-        torch.tensor(value, dtype=torch.float64, device=accelerator.device), "sum"
-    ).item()
+    tensor = torch.tensor(value, dtype=torch.float64, device=accelerator.device)
+    return accelerator.reduce(tensor, "sum").item()
 
 
 @contextmanager
 def _stop_requests() -> Iterator[list[int]]:
     """Take SIGTERM and Ctrl-C as requests to save and stop, and yield the signals received so far.
 
-    A repeat does not cut the save short, since launchers pass on the signal that a terminal has sent.
+    A second signal does not interrupt the save, because launchers repeat the signal that a terminal has sent.
     """
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():

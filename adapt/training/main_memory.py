@@ -12,7 +12,7 @@ from adapt.runs.steps import step_record
 from adapt.training.job import Job
 from adapt.training.weights import starting_dtype
 
-# What Python and the libraries hold. The CPU's is measured, and the GPU's a judgement.
+# The memory that Python and the libraries hold. It was measured on a CPU, and is a guess for a GPU.
 _CPU_RUNTIME_BYTES, _GPU_RUNTIME_BYTES = 800 * 10**6, 2 * 10**9
 # An embedding matrix is worked on in fp32, with up to two more copies.
 _BYTES_PER_EMBEDDING_WEIGHT = 12
@@ -35,7 +35,7 @@ def main_memory_needed(job: Job, hardware: Hardware) -> int:
 
 
 def main_memory_free() -> int:
-    """With what the ranks hold already, taking each to hold as much as this one."""
+    """Return the free memory plus what the ranks already hold, assuming each holds as much as this one."""
     others = (_local_ranks() - 1) * psutil.Process().memory_info().rss
     return memory_available(torch.device("cpu")) + others
 
@@ -46,12 +46,12 @@ def describe_main_memory(job: Job, hardware: Hardware) -> str:
 
 
 def main_memory_warning(job: Job, hardware: Hardware) -> str | None:
-    """No refusal, since weights that do not fit can be read from the disk as they are needed."""
+    """Return a warning if memory is short. This is not an error, because weights can be read from disk."""
     if main_memory_needed(job, hardware) <= main_memory_free():
         return None
     return (
         f"{describe_main_memory(job, hardware)} Weights that do not fit stay on the disk where they can, "
-        "which is slower. If the system kills the run, go on with it on a machine that has more."
+        "which is slower. If the system kills the run, resume it on a machine with more memory."
     )
 
 

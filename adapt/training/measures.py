@@ -20,7 +20,7 @@ from adapt.runs.folder import RunFolder
 
 TEXT_METRIC = "held_out/target_bits_per_byte"
 # A small batch holds only a few examples, and a choice between checkpoints should not rest on so few.
-_FEWEST_EXAMPLES = 32
+_MIN_EXAMPLES = 32
 
 _Example = tuple[np.ndarray, np.ndarray]
 """The token ids, and a mask of those that belong to an answer."""
@@ -29,11 +29,11 @@ _Example = tuple[np.ndarray, np.ndarray]
 @dataclass(frozen=True)
 class Measure:
     metric: str | None
-    """Its key in `metrics.jsonl`. Lower is better. With None, the stage's last step counts as its best."""
+    """The key in `metrics.jsonl`. Lower is better. With None, the stage's last step counts as its best."""
     name: str = "text"
     """What is scored, for messages."""
     answers: tuple[Window, ...] = ()
-    """The examples whose mean loss it is. Bits per byte have none."""
+    """The examples whose mean loss is the measure. Empty for bits per byte."""
 
 
 def choose_measure(data: str, folder: RunFolder, length: int, tokens: int) -> Measure:
@@ -70,13 +70,13 @@ def _translations(folder: RunFolder) -> Iterator[_Example]:
 
 
 def _sample(examples: Iterable[_Example], length: int, tokens: int) -> tuple[Window, ...]:
-    """As in training, a long example loses its end, and is left out if its whole answer is there."""
+    """Take examples until `tokens` is reached. Long ones are truncated, and skipped if no answer remains."""
     windows: list[Window] = []
     for ids, is_answer in examples:
         targets = np.where(is_answer, ids, IGNORE)[1 : length + 1]
         if (targets != IGNORE).any():
             windows.append(Window(ids[: len(targets)].tolist(), targets.tolist()))
             tokens -= len(targets)
-        if tokens <= 0 and len(windows) >= _FEWEST_EXAMPLES:
+        if tokens <= 0 and len(windows) >= _MIN_EXAMPLES:
             break
     return tuple(windows)

@@ -1,4 +1,4 @@
-"""Fitting a stage into a device: how much memory it needs, and how it must run to need no more.
+"""Estimating the memory that a stage needs, and choosing settings with which it fits the device.
 
 The estimate comes from the model's config, before any weight is loaded. Nothing chosen here changes what
 a stage learns, beyond rounding.
@@ -28,7 +28,7 @@ from adapt.model.layers import group_by_kind, skip_other_layers
 from adapt.model.lm_head import chunk_tokens
 from adapt.model.packed import Batch, PackedModel
 from adapt.model.quantization import BYTES_PER_WEIGHT, quantizable_layers
-from adapt.model.unpacking import MOST_PADDING
+from adapt.model.unpacking import MAX_PADDING
 from adapt.recipe import Training
 from adapt.training.plan import Plan, PlannedStage
 from adapt.training.stages import StageModel, trained_parameters
@@ -39,7 +39,7 @@ _USABLE_MEMORY = 0.8
 _RUNTIME_BYTES = 600 * 10**6
 # Past this many tokens in a pass, a device gets no faster.
 _SATURATING_TOKENS = {"cpu": 1024, "cuda": 16_384}
-# Compiling takes about half a minute, which stages of some ten minutes win back.
+# Compiling takes about half a minute, which pays off in a stage of about ten minutes or more.
 _FLOPS_WORTH_COMPILING = {"cpu": 1e14, "cuda": 5e16}
 
 
@@ -59,10 +59,10 @@ class Footprint:
     heads: int
     vocab_size: int
     trained_tokens: int
-    """Those whose embeddings train."""
+    """The number of tokens whose embeddings are trained."""
     unpacks: bool
     teacher: int = 0
-    """The parameters of a frozen copy, which each device holds whole."""
+    """The parameters of a frozen copy, which is not sharded."""
 
     def peak_bytes(
         self,
@@ -112,7 +112,7 @@ class Footprint:
         return _RUNTIME_BYTES + parameters + casts + head + activations + working - overlap
 
     def flops_per_token(self, length: int) -> int:
-        """A weight costs 2 forward, 2 to pass the gradient back, and 2 more for a gradient of its own."""
+        """Count the FLOPs. A weight costs 2 forward, 2 backward, and 2 more if it has its own gradient."""
         return 4 * self.frozen + 6 * self.trained + 6 * self.layers * self.hidden_size * length
 
 
@@ -172,20 +172,20 @@ def _activation_bytes(config: PreTrainedConfig, new_tokens: int, stage: PlannedS
     count, length = (2, 64) if probe.unpacks else (8, 2)
     more, fewer = (_saved_bytes(probe, shares, (n, length), on_cpu) for n in (2 * count, count))
     # The difference between two sizes leaves out the weights, which autograd keeps too.
-    return int(round(more - fewer) * (1 + MOST_PADDING * probe.unpacks) / (count * length))
+    return int(round(more - fewer) * (1 + MAX_PADDING * probe.unpacks) / (count * length))
 
 
 def _saved_bytes(
     probe: PackedModel, shares: dict[torch.nn.Module, float], shape: tuple[int, int], precision: str
 ) -> float:
-    """What a forward pass saves for the backward, with each layer's part weighted by its kind's share."""
+    """Measure the bytes saved for the backward pass, weighting each layer by the share of its kind."""
     saved: dict[int, float] = {}
     weights = [1.0]
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
         storage = tensor.untyped_storage()
         saved.setdefault(storage.data_ptr(), storage.nbytes() * weights[-1])
-        return tensor.detach()  # Or the graph would hold itself, and never be freed.
+        return tensor.detach()  # This avoids a reference cycle that would never be freed.
 
     zeros = torch.zeros(shape, dtype=torch.long)
     with ExitStack() as hooks, autocast(zeros.device, precision):
@@ -214,7 +214,7 @@ class Execution:
 def plan_execution(
     footprint: Footprint, stage: PlannedStage, plan: Plan, asked: Training, hardware: Hardware
 ) -> Execution:
-    """The largest useful micro-batch that fits, saving memory only as far as one sequence needs it."""
+    """Choose the largest useful micro-batch. Save memory only if the smallest one does not fit otherwise."""
     length, device = plan.sequence_length, hardware.device
     budget = hardware.memory * _USABLE_MEMORY
     own_sequences = math.ceil(plan.batch_size / hardware.ranks)
@@ -227,7 +227,7 @@ def plan_execution(
             micro_batch, plan, hardware, gradient_checkpointing=checkpointing, low_memory=low_memory
         )
 
-    # Gradient checkpointing is the first resort, and 16-bit moments the second.
+    # Gradient checkpointing is tried first, and 16-bit moments second.
     low_memory, checkpointing = asked.low_memory, asked.activation_checkpointing
     if low_memory is None:
         low_memory = need(least, checkpointing is not False, False) > budget
@@ -269,14 +269,14 @@ def _can_compile(device: torch.device) -> bool:
 def memory_remedies(stage: PlannedStage) -> str:
     key, train = f"training.stages.{stage.number}", stage.settings.train
     if stage.settings.quantize:  # Such weights are not sharded.
-        first = "Take a smaller base"
+        first = "Use a smaller base"
     elif train in ("lora", "new_rows"):
         first = f"Shard with FSDP2, set `{key}.quantize=4bit`"
     else:
         first = f"Shard with FSDP2, set `{key}.train=lora`" if train == "all" else "Shard with FSDP2"
     return (
-        f"{first}, or shorten `training.sequence_length`. If `adapt check` shows that "
-        "there is room to, lower `training.micro_batch` or set `training.low_memory=true`."
+        f"{first}, or shorten `training.sequence_length`. You can also lower `training.micro_batch` or set "
+        "`training.low_memory=true`, unless `adapt check` shows that the run already does so."
     )
 
 

@@ -39,12 +39,12 @@ def apply_changes(changes: Iterable[Change], dtype: torch.dtype) -> None:
 
 
 def room_for_changes() -> int:
-    """How many bytes of changed weights a rank keeps in main memory. With more, they go to the disk."""
+    """Return how many bytes of changed weights a rank may keep in main memory before it uses the disk."""
     return Hardware(torch.device("cpu"), "fp32", ranks=1, sharded=False).memory // 2
 
 
 def _on_disk(weight: Tensor, total: int) -> Tensor:
-    """The same values, mapped from a file. It has no name, so even a killed run leaves nothing behind."""
+    """Return the same values, mapped from a file. The file is unlinked, so a killed run leaves nothing."""
     try:
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "weight.safetensors")
@@ -53,5 +53,5 @@ def _on_disk(weight: Tensor, total: int) -> Tensor:
     except (OSError, SafetensorError) as error:
         raise AdaptError(
             f"The trained weights take {format_size(total)}, which fit neither in main memory nor in "
-            f"{gettempdir()} ({error}). Make room, or set TMPDIR to a larger disk."
+            f"{gettempdir()} ({error}). Free some space, or set TMPDIR to a larger disk."
         ) from error

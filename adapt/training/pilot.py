@@ -23,12 +23,12 @@ from adapt.training.plan import PlannedStage
 from adapt.training.stages import trained_parameters
 from adapt.training.weights import starting_model
 
-# They follow one that warms up and compiles. Few, since a step on a T4 can take a minute.
+# These steps follow one that warms up and compiles. They are few, because a step on a T4 can take a minute.
 _TIMED_STEPS = 2
 
 
 def run_pilot(job: Job, accelerator: Accelerator) -> timedelta:
-    """Time a few real steps of each stage and throw them away. Returns the time that is left to train."""
+    """Time a few real steps of each stage, discard them, and return the training time that is left."""
     done = steps_done(job.folder.checkpoints)
     left = (stage for stage in job.plan.stages if steps_left(stage, done))
     seconds = sum(measure_pace(job, stage, accelerator).seconds_left(stage, done) for stage in left)
@@ -53,7 +53,7 @@ def _try_out(job: Job, accelerator: Accelerator) -> list[str]:
         validation = trainer.open_validation()
         before = trainer.validate(validation, 0)
         began = perf_counter()
-        for step in progress(stage.steps, desc="Trying out", disable=not accelerator.is_main_process):
+        for step in progress(stage.steps, desc="Trial training", disable=not accelerator.is_main_process):
             trainer.train_step(step)
         seconds = perf_counter() - began
         after = trainer.validate(validation, stage.steps.stop)
@@ -65,7 +65,7 @@ def _try_out(job: Job, accelerator: Accelerator) -> list[str]:
 
 
 def _trainer_from_start(job: Job, stage: PlannedStage, accelerator: Accelerator) -> StageTrainer:
-    # It builds on no checkpoint, since the stages before it have yet to be trained.
+    # It builds on no checkpoint, since the stages before it have not been trained yet.
     initial = starting_model(job.folder, job.plan, stage, (), Hardware.of(accelerator))
     return StageTrainer(job, stage, accelerator, initial)
 
@@ -86,7 +86,7 @@ class Pace:
 
 
 def measure_pace(job: Job, stage: PlannedStage, accelerator: Accelerator) -> Pace:
-    """Every rank gets the slowest one's pace, so that all decide alike."""
+    """Time a few steps of the stage. Every rank gets the slowest rank's times, so that all decide alike."""
     log.info("Timing stage %d in batches of %s tokens", stage.number, f"{job.plan.batch_tokens:,}")
     with explain_out_of_memory(stage), keep_freed_memory(accelerator.device):
         began = perf_counter()
@@ -105,7 +105,7 @@ def measure_pace(job: Job, stage: PlannedStage, accelerator: Accelerator) -> Pac
 
 
 def _time_validation(trainer: StageTrainer) -> float:
-    """It also sets the objective as a stage's start does, since soft targets take time too."""
+    """Time one validation, and update the objective as a stage does, since soft targets take time too."""
     validation = trainer.open_validation()
     began = perf_counter()
     losses = {name: validation.token_losses(name) for name in validation.batches}
@@ -116,7 +116,7 @@ def _time_validation(trainer: StageTrainer) -> float:
 
 @torch.no_grad()
 def _confirm_agreement(trainer: StageTrainer) -> None:
-    """Ranks that share their gradients and their corpus have the same weights and batches."""
+    """Check that all ranks have the same weights and batches, as shared gradients and data imply."""
     parameters = trained_parameters(trainer.packed).values()
     weights = [(p.full_tensor() if isinstance(p, DTensor) else p).sum().item() for p in parameters]
     targets = trainer.data.batch(range(trainer.job.plan.batch_size)).targets.sum().item()

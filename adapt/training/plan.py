@@ -22,7 +22,7 @@ class PlannedStage:
     """A stage continues in its data source where earlier stages stopped."""
 
     def lr_multiplier(self, step: int) -> float:
-        """The learning-rate schedule, in place of an `lr_scheduler`: linear warm-up, then cosine decay."""
+        """Return the schedule's multiplier at a step: linear warm-up, then cosine decay."""
         done, warmup = step - self.steps.start, math.ceil(self.settings.warmup * len(self.steps))
         if done < warmup:
             return (done + 1) / warmup
@@ -30,7 +30,7 @@ class PlannedStage:
         return FINAL_LR_MULTIPLIER + (1 - FINAL_LR_MULTIPLIER) * cosine
 
     def validates_after(self, done: int) -> bool:
-        """Validation steers the objective, so the plan alone decides when, counting back from the end."""
+        """Check whether validation follows a step. It steers the objective, so only the plan decides."""
         interval = min(max(len(self.steps) // _VALIDATIONS_PER_STAGE, 10), 200)
         return (self.steps.stop - done) % interval == 0
 
@@ -64,7 +64,7 @@ class Plan:
 
     @property
     def batch_targets(self) -> int:
-        """What logs count as a step's tokens: each sequence spends one place on its start token."""
+        """Return a step's tokens as logs count them. Each sequence uses one position for its start token."""
         return self.batch_size * (self.sequence_length - 1)
 
     def sequences(self, stage: PlannedStage, step: int) -> range:

@@ -32,7 +32,7 @@ def _asked_settings(run: Run) -> Training:
 
 
 def resolved_recipe(run: Run, share: float) -> Recipe:
-    """Return the run's recipe with every blank of its `training` section filled."""
+    """Return the run's recipe with every default of its `training` section filled in."""
     has_replay_text = replay_tokens(open_store(run.folder.tokens, run.folder.written_replay)) > 0
     given = _plan_inputs(run, with_replay=has_replay_text)
     settings = _list_stages(run, share, given)

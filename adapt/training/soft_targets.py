@@ -23,7 +23,7 @@ from adapt.training.plan import PlannedStage
 # which were chosen on held-out text with SmolLM2-135M. They earn some weight even beside a far better
 # model, which should not be taught them. At the upper point they teach more than the next token does.
 _IGNORED_WEIGHT, _TRUSTED_WEIGHT = 0.25, 0.85
-_MOST_SOFTNESS = 0.95
+_MAX_SOFTNESS = 0.95
 _EM_ITERATIONS = 50
 
 
@@ -70,4 +70,4 @@ def choose_softness(model_probs: Tensor, ngram_probs: Tensor) -> float:
     weight = 0.5
     for _ in range(_EM_ITERATIONS):
         weight = (weight * ngrams / (weight * ngrams + (1 - weight) * model)).mean().item()
-    return float(np.interp(weight, (_IGNORED_WEIGHT, _TRUSTED_WEIGHT), (0, _MOST_SOFTNESS)))
+    return float(np.interp(weight, (_IGNORED_WEIGHT, _TRUSTED_WEIGHT), (0, _MAX_SOFTNESS)))

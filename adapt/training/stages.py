@@ -23,9 +23,9 @@ _OLD_EMBEDDINGS_LR_MULTIPLIER = 0.1
 
 
 class StageModel:
-    """A model with only the stage's parameters unfrozen. Those are fp32, where small updates survive.
+    """A model in which only the stage's parameters are trainable. They are fp32, so small updates survive.
 
-    Given `hardware`, it is on that device, with the frozen weights in the type that they compute in.
+    With `hardware`, the model is moved to that device, and frozen weights are cast to the compute type.
     """
 
     def __init__(
@@ -41,13 +41,12 @@ class StageModel:
         if train == "lora":
             torch.manual_seed(seed + stage.number)
             _add_lora(packed.backbone, stage.settings.rank or 0)
+        # With no new tokens, a LoRA stage's `embedding_lr` asks to train the whole matrix.
+        lora_trains_embeddings = train == "lora" and stage.settings.embedding_lr
         for matrix in packed.token_matrices:
             if matrix.new is not None:
                 matrix.new.requires_grad_()
-            # With no new token, a LoRA stage's `embedding_lr` asks for the whole matrix.
-            if train == "embeddings" or (
-                train == "lora" and matrix.new is None and stage.settings.embedding_lr
-            ):
+            if train == "embeddings" or (lora_trains_embeddings and matrix.new is None):
                 matrix.old.requires_grad_()
         if hardware:
             self._place(stage, hardware)
@@ -56,7 +55,7 @@ class StageModel:
         packed.eval()
 
     def _place(self, stage: PlannedStage, hardware: Hardware) -> None:
-        """A layer at a time, so that main memory never holds a second copy of the model."""
+        """Move the model one layer at a time, so that main memory never holds a second copy of it."""
         check_quantization(stage, hardware)
         if hardware.sharded:  # FSDP casts for itself, and moves each rank's shard alone.
             self.packed.float()
@@ -87,7 +86,7 @@ def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def _add_lora(backbone: nn.Module, rank: int) -> None:
-    """LoRA (Hu et al., arXiv 2106.09685) on every linear layer, in place."""
+    """Add LoRA (Hu et al., arXiv 2106.09685) to every linear layer, in place."""
     preload_bitsandbytes()
     from peft import LoraConfig, LoraModel
 
@@ -116,7 +115,7 @@ def create_optimizer(packed: PackedModel, stage: PlannedStage, *, low_memory: bo
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer, parameter: nn.Parameter) -> dict[str, torch.Tensor]:
-    """A parameter's state, made now if need be: AdamW makes it at its first step, too late to load into."""
+    """Return a parameter's state, creating it if needed. AdamW would create it too late to load into."""
     state = optimizer.state[parameter]
     if not state:
         dtype = torch.bfloat16 if isinstance(optimizer, HalfMomentAdamW) else torch.float32
@@ -136,7 +135,8 @@ class HalfMomentAdamW(torch.optim.AdamW):
         groups = self.param_groups
         pending = [(parameter, group) for group in groups for parameter in group["params"]]
         try:
-            # The largest last, when the others' gradients have made room to widen its moments.
+            # The largest parameter is last, when the freed gradients of the others leave room for its
+            # moments.
             for parameter, group in sorted(pending, key=lambda pair: pair[0].numel()):
                 self.param_groups = [{**group, "params": [parameter]}]
                 self._convert(parameter, torch.float32)

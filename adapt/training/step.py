@@ -41,12 +41,11 @@ def check_trainable(recipe: Recipe, hub: PinnedHub, *, has_begun: bool) -> None:
 
 def plan_training(run: Run) -> Run:
     """Fill in the training settings, and store them. Return the run with its recipe resolved."""
-    # `training.hours` cuts the budget when training begins. Until then the last timing stands, if any.
-    earlier = TrainingRecord.read(run.folder)
+    # `training.hours` cuts the budget when training begins. Until then an earlier timing is used, if any.
+    earlier, share = TrainingRecord.read(run.folder), 1.0
     asked = run.fingerprints["training"], run.recipe.training.chosen()
-    share = (
-        earlier.share if earlier and (run.begun or (earlier.inputs, earlier.asked.chosen()) == asked) else 1.0
-    )
+    if earlier and (run.begun or (earlier.inputs, earlier.asked.chosen()) == asked):
+        share = earlier.share
 
     prepare_replay_text(run, replay_budget(run, share=1.0))
     run = with_plan(run, share)

@@ -100,7 +100,7 @@ class Tracker:
         self._send(lambda run: run.log(named))
 
     def log_table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-        """Send a table of names and figures. One that may quote the user's text is for `log_text`."""
+        """Send a table of names and figures. Use `log_text` for a table that may quote the user's text."""
         data = [[self._without_folders(cell) for cell in row] for row in rows]
         self._send(lambda run: run.log({name: _table(columns, data)}))
 
@@ -124,7 +124,7 @@ class Tracker:
             if self._wandb:
                 message(self._wandb)
         except Exception as error:  # Its service is another process, whose death shows in many ways.
-            log.warning("W&B has failed, so from here on only metrics.jsonl is written: %s", error)
+            log.warning("W&B has failed, so the remaining metrics go only to metrics.jsonl: %s", error)
             self._wandb = None
 
 
@@ -154,12 +154,12 @@ def new_run_id() -> str:
 
 
 def _turn_off_crash_reports() -> None:
-    """They hold tracebacks, with this machine's paths. W&B reads the variable as it starts."""
+    """Turn off W&B's crash reports, which hold local paths. W&B reads the variable when it starts."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 
 def _config(value: Any, omitted: set[str]) -> Any:
-    """The recipe without those keys, and with each path cut down to its last name."""
+    """Return the recipe without the `omitted` keys, and with each path shortened to its last name."""
     if isinstance(value, dict):
         return {key: _config(item, omitted) for key, item in value.items() if key not in omitted}
     if isinstance(value, list):

@@ -33,7 +33,7 @@ class Validation:
             self.batches[measure.name] = [batch for _, batch in answers]
 
     def token_losses(self, name: str) -> torch.Tensor:
-        """The cross-entropy of each target in order, on every rank. The ranks share out the work."""
+        """Return the cross-entropy of each target in order, on every rank. The ranks divide the work."""
         batches, own = self.batches[name], []
         for first in range(0, len(batches), self.accelerator.num_processes):
             index = first + self.accelerator.process_index
@@ -55,7 +55,7 @@ class Validation:
         return metrics
 
     def samples(self) -> list[tuple[str, str]]:
-        """The beginnings of held-out documents, each with its greedy continuation."""
+        """Return the beginnings of held-out documents, each with its greedy continuation."""
         texts = [text for texts in self.texts.values() for text in texts[:_PROMPTS_PER_ROLE]]
         decode, samples = self.tokenizer.backend.decode, []
         for ids in self.tokenizer.encode(texts):
@@ -66,7 +66,7 @@ class Validation:
         return samples
 
     def _continued(self, prompt: list[int], count: int) -> list[int]:
-        """transformers' `generate` cannot run on a model that is taken apart and sharded."""
+        """Continue a prompt greedily. transformers' `generate` cannot run on a sharded `PackedModel`."""
         ids = [self.tokenizer.start_id, *prompt]
         for _ in range(count):
             batch = Batch.of([ids], [list(range(len(ids)))], [ids])  # The targets go unread.
@@ -81,6 +81,6 @@ class Validation:
             return self.model(batch.to(self.accelerator.device), compute)
 
     def _reshard(self) -> None:
-        """With no backward pass, FSDP leaves the outermost parameters gathered."""
+        """Shard the outermost parameters again. Without a backward pass, FSDP leaves them gathered."""
         if self.accelerator.is_fsdp2:
             self.model.reshard()  # type: ignore[operator]

@@ -59,9 +59,9 @@ def model_at(
 def changes_until(
     folder: RunFolder, plan: Plan, step: int, model: PreTrainedModel, *, finished: bool
 ) -> list[Change]:
-    """What the checkpoint of that step, and those that it builds on, do to the initial `model`.
+    """Return the changes that a checkpoint, and those that it builds on, make to the initial `model`.
 
-    It becomes an assistant before the first chat stage or, with none, once it is `finished`.
+    The chat vector is added before the first chat stage. With no chat stage, it is added if `finished`.
     """
     return _changes_of(folder, plan, lineage_of(folder.checkpoints, step), model, ends_as_assistant=finished)
 
@@ -85,7 +85,7 @@ def _changes_of(
 def starting_model(
     folder: RunFolder, plan: Plan, stage: PlannedStage, builds_on: Sequence[int], hardware: Hardware
 ) -> PreTrainedModel:
-    """What a stage starts from. Under FSDP the first rank alone loads it, and sends each rank its shard."""
+    """Load the model that a stage starts from. Under FSDP, only the first rank loads the weights."""
     if hardware.sharded and not PartialState().is_main_process:
         return load_without_weights(folder.initial)
     model = load_model(folder.initial)
@@ -95,7 +95,7 @@ def starting_model(
 
 
 def starting_dtype(stage: PlannedStage, hardware: Hardware) -> torch.dtype:
-    """Weights that go on training must keep the small updates of earlier stages."""
+    """Return fp32 if the weights continue to train, so that they keep the small updates of earlier stages."""
     is_frozen = stage.settings.train in ("new_rows", "lora") and not hardware.sharded
     return DTYPES[hardware.precision] if is_frozen else torch.float32
 
@@ -110,7 +110,7 @@ def _make_assistant(model: PreTrainedModel, folder: Path) -> list[Change]:
 
 
 class Learnt:
-    """What a stage had learnt by a checkpoint. A tensor is read only when it is needed."""
+    """The trained weights in a checkpoint. A tensor is read only when it is needed."""
 
     def __init__(self, folder: Path, step: int) -> None:
         self._path = checkpoint_path(folder, step)
@@ -123,21 +123,22 @@ class Learnt:
             for key, tensor in stored.items()
             if isinstance(tensor, dcp.TensorStorageMetadata) and ":" not in key  # Not the optimiser's.
         }
-        # The first release stored a multimodal model's encoders too, which no gradient reached.
+        # Checkpoints of format 1 may hold a multimodal model's encoders, which were never trained.
         backbone = [key for key in self._shapes if key.startswith(f"{_STORED_NAMES['backbone']}.")]
         encoders = [key for key in backbone if ".language_model." not in key]
-        for key in encoders if encoders != backbone else ():
-            del self._shapes[key]
+        if encoders != backbone:
+            for key in encoders:
+                del self._shapes[key]
 
     @cached_property
     def lora(self) -> dict[str, tuple[Tensor, Tensor]]:
-        """A and B by the layer's name in the backbone. They add `LORA_SCALE * B @ A` to its weight."""
+        """Return A and B by the layer's name in the backbone. They add `LORA_SCALE * B @ A` to its weight."""
         layers = [key.removesuffix(_LORA_A) for key in self._shapes if key.endswith(_LORA_A)]
         read = self._read(*(layer + factor for layer in layers for factor in (_LORA_A, _LORA_B)))
         return {_in_backbone(layer): (read[layer + _LORA_A], read[layer + _LORA_B]) for layer in layers}
 
     def changes(self, model: PreTrainedModel, new_ids: list[int]) -> Iterator[Change]:
-        """What turns the model that the stage started from into the one of this checkpoint."""
+        """Yield the changes that turn the stage's starting model into the model of this checkpoint."""
         backbone = text_backbone(model)
         embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
         is_new = torch.zeros(len(embedding.weight), dtype=torch.bool)
@@ -180,14 +181,14 @@ def export_model(folder: RunFolder, plan: Plan, step: int, output: Path) -> None
     verify_checkpoints(folder.checkpoints, step)
     model = model_at(folder, plan, step, finished=True).to(load_config(folder.initial).dtype)
     save_model(model, folder.assistant if folder.assistant.exists() else folder.initial, output)
-    if not folder.assistant.exists():  # That tokenizer stays as its conversations were trained with.
+    if not folder.assistant.exists():  # An assistant keeps the tokenizer that it was trained with.
         add_start_token(output)
 
 
 def save_checkpoint(
     folder: Path, checkpoint: Checkpoint, model: PackedModel, optimizer: torch.optim.Optimizer
 ) -> None:
-    """Called on every rank. The checkpoint has its name only once all of it is on the disk."""
+    """Save a checkpoint, which gets its final name only when it is complete. Every rank calls this."""
     path = checkpoint_path(folder, checkpoint.step)
     draft = draft_of(path)
     try:
@@ -200,7 +201,7 @@ def save_checkpoint(
         shutil.rmtree(draft, ignore_errors=True)
         raise AdaptError(
             f"Cannot write the checkpoint of step {checkpoint.step} ({_cause(error)}). Earlier ones are "
-            f"whole: make room in {folder}, and the same command resumes."
+            f"undamaged. Free some space in {folder}, then run the same command to resume."
         ) from error
 
 
@@ -242,7 +243,7 @@ def _tensors(model: PackedModel, optimizer: torch.optim.Optimizer | None) -> dic
 def _cause(error: BaseException) -> str:
     if isinstance(error, dcp.CheckpointException):
         error = next(iter(error.failures.values()))[0]
-    # torch's writer reports a failed write as a fault in its own bookkeeping.
+    # torch's writer reports a failed write as an internal error, whose context has the real cause.
     if isinstance(error.__context__, OSError):
         error = error.__context__
     return getattr(error, "strerror", None) or str(error).partition("\n")[0]

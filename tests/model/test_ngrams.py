@@ -56,7 +56,7 @@ def test_positions_without_a_target_get_no_probability():
 
 
 def test_a_long_corpus_is_sampled_from_end_to_end(monkeypatch):
-    monkeypatch.setattr(ngrams, "_MOST_TOKENS", 100)
+    monkeypatch.setattr(ngrams, "_MAX_TOKENS", 100)
     monkeypatch.setattr(ngrams, "_STRETCH", 10)
     counts = count([5] * 500 + [6] * 500, 2)
     assert counts.levels[0].cumulative[-1] == 100

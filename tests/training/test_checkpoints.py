@@ -161,6 +161,25 @@ def test_the_best_is_chosen_within_the_latest_stage(tmp_path, scores, ends, best
     assert checkpoints.best_checkpoint(tmp_path).step == best
 
 
+def test_a_file_that_the_user_put_in_a_checkpoint_is_kept_when_that_is_pruned(tmp_path):
+    folder = tmp_path / "checkpoints"
+    for step in (1, 2):
+        path = checkpoints.checkpoint_path(folder, step)
+        path.mkdir(parents=True)
+        (path / "__0_0.distcp").write_bytes(b"tensors")
+        checkpoints.seal_checkpoint(path, Checkpoint(step, False, builds_on=(), score=None, loss_scaler=None))
+    notes = checkpoints.checkpoint_path(folder, 1) / "mine" / "notes.txt"
+    notes.parent.mkdir()
+    notes.write_text("This one wrote good samples.")
+
+    checkpoints.prune_checkpoints(folder, keep=1)
+
+    assert [path.name for path in folder.iterdir()] == ["step-0000002"]
+    (kept,) = (path for path in (tmp_path / "previous").rglob("*") if path.is_file())
+    assert kept == tmp_path / "previous" / "files-1" / notes.relative_to(tmp_path)
+    assert kept.read_text() == "This one wrote good samples."
+
+
 @pytest.fixture(scope="module")
 def taught(tmp_path_factory, tiny_base):
     """Text, then pairs, then conversations. Bits per byte seem to get worse at every check."""

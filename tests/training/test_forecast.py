@@ -32,13 +32,13 @@ def test_the_plan_says_what_the_new_tokens_buy_and_cost(project, capsys):
     plan = capsys.readouterr().out
     shorter = re.search(r"length by -(\d+)%, and its bits per byte by [+-]\d+% before training", plan)
     assert 60 < int(shorter[1]) < 90
-    assert "the LM head is untied, which adds 51% to the parameters" in plan
+    assert "The LM head is untied from the embeddings, which adds 51% to the parameters" in plan
 
 
 @pytest.mark.parametrize(
     ("tokens", "loss", "init", "budget", "advice"),
     [
-        (0.95, 1.02, "calibrated", 10**9, "little gain"),
+        (0.95, 1.02, "calibrated", 10**9, "shorten the text very little"),
         (0.4, 1.2, "distilled", 100_000, "may take 400,000 tokens"),
         (0.4, 1.2, "distilled", 10**6, None),
         (0.4, 1.2, "aligned", 100_000, None),

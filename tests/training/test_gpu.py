@@ -13,7 +13,6 @@ import torch
 
 from adapt import api, registry
 from adapt.data import replay
-from adapt.embeddings import graft
 from adapt.evaluation import assistant, generation
 from adapt.model import lm_head
 from adapt.recipe.schema import Trained
@@ -151,14 +150,6 @@ def initialised(tmp_path_factory):
         shutil.rmtree(project.output / "initial", ignore_errors=True)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(torch.cuda, "is_available", lambda: gpu)
-            # A short fit, which samples its candidates as one for a large vocabulary does.
-            for name, value in {
-                "_EPOCHS": 1,
-                "_LEAST_STEPS": 3,
-                "_ROUNDS": 6,
-                "_NEW_CANDIDATES": 128,
-            }.items():
-                patch.setattr(graft, name, value)
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
             assert initialize(project, init, with_pairs(project), "training.precision=auto") == init

@@ -65,7 +65,7 @@ def test_a_batch_that_the_user_chose_is_kept():
 
 def test_the_models_context_bounds_the_length():
     assert resolve(Training(), replace(GIVEN, context_length=512)).sequence_length == 512
-    with pytest.raises(AdaptError, match="reads 512 tokens at most"):
+    with pytest.raises(AdaptError, match="reads at most 512 tokens"):
         resolve(Training(sequence_length=1024), replace(GIVEN, context_length=512))
 
 

@@ -58,7 +58,7 @@ def test_a_run_with_the_default_initialiser_and_stages_resumes_exactly(
     defaults = (DEFAULT_INIT, "training.tokens=1280", "--until", "training")
     unbroken = Project.create(tmp_path / "unbroken", tiny_base)
     assert unbroken.run(*defaults) == 0
-    assert unbroken.initializer() == "grafted"
+    assert unbroken.initializer() == "calibrated"
     during_step(5, lambda _: os.kill(os.getpid(), signal.SIGTERM))
     assert project.run(*defaults) == 143
     assert project.run(*defaults) == 0
@@ -98,7 +98,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(
 ):
     during_step(3, lambda model: model.embeddings.new.data.fill_(torch.nan))
     assert project.run() == 2
-    assert "not finite at step 3. The checkpoint of step 2 is whole" in capsys.readouterr().err
+    assert "not finite at step 3. The checkpoint of step 2 is undamaged" in capsys.readouterr().err
     assert project.run() == 0
     assert_same_run(project, finished)
 
@@ -179,7 +179,7 @@ def test_twenty_kills_change_nothing(tmp_path, tiny_base):
     overrides.append(DEFAULT_INIT)
     unbroken, broken = (Project.create(tmp_path / name, tiny_base) for name in ("unbroken", "broken"))
     assert unbroken.run(*overrides) == 0
-    assert unbroken.initializer() == "grafted"
+    assert unbroken.initializer() == "calibrated"
 
     process = start(sys.executable, TRAIN, broken.recipe, *overrides)
     while not (broken.output / ".initial.partial").exists() and process.poll() is None:
