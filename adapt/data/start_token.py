@@ -42,6 +42,7 @@ def _post_processor(vocabulary: tokenizer.TextTokenizer, old: Json | None) -> Js
     special_tokens = []
     for index in (vocabulary.start_id, *following):
         token = vocabulary.backend.id_to_token(index)
+        assert token
         # In a template, a colon would be read as the start of a type id.
         special_tokens.append({"id": token.replace(":", "_"), "ids": [index], "tokens": [token]})
     start, *end = (token["id"] for token in special_tokens)

@@ -31,7 +31,7 @@ def print_plan(run: Run, *, pilot: bool) -> Run:
     warn_of_idle_hardware(accelerator)
     if pilot:
         run = fit_to_hours(run, accelerator)
-    elif run.record.share == 1 and needs_timing(run):
+    elif run.record and run.record.share == 1 and needs_timing(run):
         log.info("This budget does not consider `training.hours` yet. Add --pilot to time steps and fit it.")
 
     job, hardware = Job(run.recipe, run.folder), Hardware.of(accelerator)

@@ -187,7 +187,7 @@ def _start_wandb(project: str, run_id: str, config: Json, folder: RunFolder) -> 
     options: Json = {"entity": entity or None, "name": config["name"], "resume": "allow"}
     options["settings"] = _NOTHING_COLLECTED
     options["dir"] = os.environ.get("WANDB_DIR", folder.root)
-    attempts = (
+    attempts: tuple[tuple[Json, str], ...] = (
         ({"id": run_id}, "Trying a new run"),
         # A deleted run's id cannot be used again, and W&B may report that as a mere timeout.
         ({"id": new_run_id()}, "Logging offline, for `wandb sync`"),

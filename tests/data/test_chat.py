@@ -194,4 +194,4 @@ def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base
     assert "`evaluation.tasks` (own) overlaps conversations" in capsys.readouterr().err
     talks.write_text(json.dumps({"instruction": "Hi", "response": "ಬಿಸಿಲು"}) + "\n")
     assert project.run(*overrides) == 2
-    assert "another data.chat" in capsys.readouterr().err
+    assert "a different data.chat" in capsys.readouterr().err

@@ -98,7 +98,7 @@ def test_they_can_be_added_to_a_finished_run_and_are_then_fixed(finished, tmp_pa
     template = ChatTemplate.load(project.output / "model")
     assert 2000 <= sum(len(template.encode(talk)[0]) for talk in to_train_on(project)) < 2256
     assert project.run("data.synthetic_chat=true", stage, *arguments) == 2
-    assert "another data.synthetic_chat" in capsys.readouterr().err
+    assert "a different data.synthetic_chat" in capsys.readouterr().err
 
 
 def test_enough_real_conversations_take_the_place_of_next_sentences(project, tmp_path):

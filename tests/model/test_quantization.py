@@ -136,7 +136,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(project, unbroken, monkeypatc
         assert project.run(STAGES) == 2
     assert project.checkpoints()[-1] == 4
     assert project.run(STAGES.replace("quantize: 4bit, tokens: 640", "tokens: 640")) == 2
-    assert "another training.stages.1.quantize" in capsys.readouterr().err
+    assert "a different training.stages.1.quantize" in capsys.readouterr().err
     assert project.run(STAGES, "--until", "training") == 0
     assert project.losses() == unbroken.losses()
     assert same_weights(project.weights(), unbroken.weights())
