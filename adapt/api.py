@@ -40,7 +40,7 @@ _GREEDY_TEMPERATURE = 1e-10
 
 
 def sampling_options(max_new_tokens: int, temperature: float, seed: int) -> dict[str, Any]:
-    """Check the settings for sampling, and return them as keyword arguments for `adapt.evaluation.talk`."""
+    """Check the settings for sampling, and return them as arguments for `adapt.evaluation.prompting`."""
     temperature = TEMPERATURE_RANGE.parse("`temperature`", temperature)
     return {
         "tokens": MAX_NEW_TOKENS_RANGE.parse("`max_new_tokens`", max_new_tokens),
@@ -109,10 +109,10 @@ def generate(
         )
     folder = locate_model(str(model))
 
-    from adapt.evaluation import talk
+    from adapt.evaluation import prompting
 
     given = prompt if isinstance(prompt, str) else list(map(dict, prompt))
-    return talk.generate(folder, given, **sampling)
+    return prompting.generate(folder, given, **sampling)
 
 
 def _is_turn(turn: object) -> bool:

@@ -185,7 +185,7 @@ def _compare_arguments(parser: ArgumentParser) -> None:
 
 def _compare(options: Namespace) -> None:
     """Show tokenizers side by side."""
-    from adapt.tokenizer.comparison import compare_tokenizers, print_comparison
+    from adapt.tokenizer.comparison import compare_tokenizers, print_report
 
     for text in options.show:
         _require_utf8(text, "A --show text")
@@ -193,7 +193,7 @@ def _compare(options: Namespace) -> None:
     if options.json:
         print(json.dumps(results, indent=2, ensure_ascii=False))
     else:
-        print_comparison(results)
+        print_report(results)
 
 
 def _evaluate_arguments(parser: ArgumentParser) -> None:
@@ -225,7 +225,7 @@ def _evaluate(options: Namespace) -> None:
     """Show models side by side: bits per byte, tasks and generation."""
     from adapt.corpus import read_documents
     from adapt.evaluation.compare import compare
-    from adapt.evaluation.summary import print_comparison
+    from adapt.evaluation.summary import print_report
     from adapt.recipe import Source, load_recipe
     from adapt.release.comparison_page import check_page, write_page
 
@@ -241,7 +241,7 @@ def _evaluate(options: Namespace) -> None:
     if options.json:
         print(json.dumps(comparison, indent=2, ensure_ascii=False))
     else:
-        print_comparison(comparison)
+        print_report(comparison)
 
 
 def _generate_arguments(parser: ArgumentParser) -> None:
@@ -289,7 +289,7 @@ def _chat(options: Namespace) -> None:
     _require_utf8(options.system, "The system prompt")
     folder = locate_model(options.model)
 
-    from adapt.evaluation.talk import chat
+    from adapt.evaluation.prompting import chat
 
     chat(folder, _typed_lines(), partial(print, end="", flush=True), system=options.system, **sampling)
 

@@ -18,7 +18,7 @@ from adapt.console import print_table
 from adapt.evaluation.evaluate import SavedModel, compare_models
 from adapt.evaluation.generation import measure_generation
 from adapt.evaluation.inference import LoadedModel, Setting
-from adapt.evaluation.summary import print_comparison
+from adapt.evaluation.summary import print_report
 from adapt.evaluation.tasks import load_task
 from adapt.files import Json, read_json
 from adapt.recipe import Evaluation, Source, Task
@@ -146,7 +146,7 @@ def generation(corpora: Path, model: Path, base: Path, precision: str) -> None:
         side: measure_generation(LoadedModel.load(folder, setting), documents, 16)
         for side, folder in (("base", base), ("result", model))
     }
-    print_comparison({"sets": {}, "generation": found})
+    print_report({"sets": {}, "generation": found})
     before, after = (each["characters_per_second"] for each in found.values())
     if not (before and after):
         raise SystemExit(

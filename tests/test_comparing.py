@@ -10,7 +10,7 @@ import pytest
 from adapt.corpus import Corpus
 from adapt.errors import AdaptError
 from adapt.evaluation.compare import compare
-from adapt.evaluation.summary import print_comparison
+from adapt.evaluation.summary import print_report
 from adapt.recipe import load_recipe
 from adapt.release.comparison_page import render_comparison, write_page
 from tests.projects import Project, adapt
@@ -105,7 +105,7 @@ def test_only_the_assistant_that_cannot_answer_is_denied_its_gain(capsys):
             "scores": {"usable": {"/x/b/run": usable | {"score": 0.2}, "/x/c/run": usable | {"score": 1}}}
         },
     }
-    print_comparison(comparison)
+    print_report(comparison)
     *_, second, third = capsys.readouterr().out.splitlines()
     assert "a gain, but it cannot answer" in second and "better" in third
     page = render_comparison(comparison, ["a", "/x/b/run", "/x/c/run"], {})

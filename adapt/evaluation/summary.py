@@ -74,7 +74,7 @@ def compare_tokenizers(sides: Mapping[str, Path], texts: Mapping[str, Sequence[s
 # Tables
 
 
-def print_comparison(report: Json) -> None:
+def print_report(report: Json) -> None:
     """Print the tables, then a few of the samples and replies."""
     for title, header, rows in report_tables(report):
         print(f"\n{title}")

@@ -2,7 +2,6 @@
 
 import copy
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from adapt import tokenizer
 from adapt.errors import AdaptError
 from adapt.files import Json, read_json, write_json
 from adapt.hub import PROCESSOR_FILES
-from adapt.model.layers import decoder_layers, guard_per_layer_embeddings, text_backbone
+from adapt.model.layers import decoder_layers, guard_per_layer_embeddings
 
 # transformers' switch also turns off the Hub's bars, which downloads and uploads need.
 _hub_shows_bars = not are_progress_bars_disabled()
@@ -89,14 +88,12 @@ def load_without_weights(folder: Path) -> PreTrainedModel:
     return model
 
 
-def copy_model(model: PreTrainedModel, changed_modules: Sequence[str] = ()) -> PreTrainedModel:
+def copy_model(model: PreTrainedModel) -> PreTrainedModel:
     """Return a copy that shares the layers' weights. They may be cast, moved or replaced, but not edited.
 
-    The embeddings, the LM head and the backbone's `changed_modules` are real copies.
+    The embeddings and the LM head are real copies.
     """
     shared = {parameter for layer in decoder_layers(model) for parameter in layer.parameters()}
-    for name in changed_modules:
-        shared -= set(text_backbone(model).get_submodule(name).parameters())
     return copy.deepcopy(model, {id(p): torch.nn.Parameter(p.data, p.requires_grad) for p in shared})
 
 

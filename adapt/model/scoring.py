@@ -66,26 +66,16 @@ def batched_windows(
 class FrozenModel:
     """A model with no gradients, ready for forward passes before training, on a GPU if it fits on one.
 
-    The original model is unusable afterwards, because its matrices are cast to `precision`. The backbone's
-    `fp32_modules` stay in fp32, for an initialiser that changes them.
+    The original model is unusable afterwards, because its matrices are cast to `precision`.
     """
 
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        new_ids: Sequence[int] = (),
-        fp32_modules: Sequence[str] = (),
-        precision: str = "auto",
-    ) -> None:
+    def __init__(self, model: PreTrainedModel, new_ids: Sequence[int] = (), precision: str = "auto") -> None:
         self.device = _device_for(model, precision)
         if (self.device.type, precision) == ("cpu", "fp16"):  # That was meant for the GPU.
             precision = "auto"
         self.precision = choose_precision(precision, self.device)
         self.packed = packed = PackedModel(model, new_ids)
-        not_cast = {
-            p for name in fp32_modules for p in packed.backbone.get_submodule(name).float().parameters()
-        }
-        cast_weights((p for p in packed.parameters() if p not in not_cast), self.precision)
+        cast_weights(packed.parameters(), self.precision)
         packed.requires_grad_(False).to(self.device)
         choose_attention(packed.backbone, self.device, self.precision, SHORT_WINDOW)
 

@@ -14,7 +14,7 @@ from pydantic import (
 
 from adapt import registry
 from adapt.recipe.values import (
-    MOST_TOKENS,
+    MAX_TOKENS,
     Count,
     Inapplicable,
     Positive,
@@ -35,7 +35,7 @@ def _auto_is_unset(value: Any) -> Any:
 
 
 Trained = Literal["new_rows", "embeddings", "lora", "all"]
-Budget = Annotated[Count, at_most(MOST_TOKENS)]
+Budget = Annotated[Count, at_most(MAX_TOKENS)]
 
 
 class Stage(Section):

@@ -15,7 +15,7 @@ from adapt.recipe.languages import script_of
 UNDETERMINED = "und"
 """The ISO 639-3 code for a language that has not been named."""
 
-MOST_TOKENS = 10**12
+MAX_TOKENS = 10**12
 """The largest training budget. Continued pretraining has rarely used half of this."""
 MAX_VOCAB_SIZE = 2 * 10**6
 """The largest vocabularies in use have fewer than half as many tokens."""

@@ -29,7 +29,7 @@ from adapt.runs.steps import require_undamaged
 from adapt.training.merging import apply_changes
 from adapt.training.plan import Plan
 from adapt.training.stages import LORA_SCALE
-from adapt.training.weights import Learnt, changes_until, model_at
+from adapt.training.weights import CheckpointWeights, changes_until, model_at
 
 Factors = dict[str, tuple[Tensor, Tensor]]
 """LoRA's A and B, by the name of their layer."""
@@ -157,7 +157,11 @@ def _modules_to_save(base: PreTrainedModel, initial: PreTrainedModel) -> list[st
 def _lora_factors(folder: RunFolder, plan: Plan, step: int, model: PreTrainedModel) -> Factors:
     """Combine the LoRA stages into one. A sum of products is the product of the concatenated matrices."""
     begun = zip(plan.stages, lineage_of(folder.checkpoints, step), strict=False)
-    stages = [Learnt(folder.checkpoints, at).lora for stage, at in begun if stage.settings.train == "lora"]
+    stages = [
+        CheckpointWeights(folder.checkpoints, at).lora
+        for stage, at in begun
+        if stage.settings.train == "lora"
+    ]
     (prefix,) = _names(model, [text_backbone(model)])
     return {
         f"{prefix}.{name}": (

@@ -49,7 +49,7 @@ _BASE_PRE_TOKENIZERS = {
 _DISTINGUISHING_TEXTS = (*PROBES, "camelCase WE'LL", "a.\n/b", "ಮಳೆಗಾಲ", "x 1 22", "end.\n\n", "東京a")
 
 
-def foretell(model: Path, texts: Sequence[str], summary: Json) -> None:
+def report_token_changes(model: Path, texts: Sequence[str], summary: Json) -> None:
     """Log the share of tokens that will differ in a GGUF export. This does not need llama.cpp."""
     if not _needs_stand_in(summary):
         return

@@ -50,7 +50,7 @@ def warn_of_gguf_cost(run: Run) -> None:
 
     corpus = Corpus(run.folder.corpus)
     texts = [*corpus.held_out("target", _GGUF_CHECK_BYTES), *corpus.held_out("replay", _GGUF_CHECK_BYTES)]
-    gguf.foretell(run.folder.tokenizer, texts, step_summary(run.folder.tokenizer))
+    gguf.report_token_changes(run.folder.tokenizer, texts, step_summary(run.folder.tokenizer))
 
 
 def present_report(run: Run, tracker: Tracker) -> None:
@@ -58,7 +58,7 @@ def present_report(run: Run, tracker: Tracker) -> None:
     folder, report = run.folder, read_json(run.folder.report)
     if found := findings(report):
         print("\nMain findings", *(f"- {finding.text}" for finding in found), sep="\n")
-    summary.print_comparison(report)
+    summary.print_report(report)
     if not folder.page.exists() or folder.page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
         from adapt.release.report import render_page
 

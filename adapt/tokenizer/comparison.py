@@ -106,7 +106,7 @@ def readable_pieces(tokenizer: Measurable, text: str) -> list[Json]:
     return pieces
 
 
-def print_comparison(results: list[Json]) -> None:
+def print_report(results: list[Json]) -> None:
     """Print the results of `compare_tokenizers` as a table."""
     if "tokens" in results[0]:
         rows = [[title, *map(cell, results)] for title, cell in _ROWS.items()]

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from adapt.errors import AdaptError
 from adapt.recipe import Stage, StageOverride, Training
-from adapt.recipe.values import MOST_TOKENS
+from adapt.recipe.values import MAX_TOKENS
 from adapt.registry import TEXT_SOURCES
 from adapt.training.plan import FINAL_LR_MULTIPLIER
 
@@ -245,9 +245,9 @@ def _budget(stage: Stage, epoch_tokens: int) -> int:
 
 
 def _tokens_in(epochs: float, epoch_tokens: int) -> int:
-    if (tokens := math.ceil(epochs * epoch_tokens)) > MOST_TOKENS:
+    if (tokens := math.ceil(epochs * epoch_tokens)) > MAX_TOKENS:
         raise AdaptError(
-            f"{epochs:g} epochs come to {tokens:,} tokens, and the limit is {MOST_TOKENS:,}. Lower `epochs`, "
+            f"{epochs:g} epochs come to {tokens:,} tokens, and the limit is {MAX_TOKENS:,}. Lower `epochs`, "
             "the sources' `weight` or `data.replay_share`, or give the budget in `tokens`."
         )
     return tokens

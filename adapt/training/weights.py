@@ -76,7 +76,7 @@ def _changes_of(
         if awaits_assistant and stage.settings.data == "chat":
             changes += _make_assistant(model, folder.assistant)
             awaits_assistant = False
-        changes += Learnt(folder.checkpoints, step).changes(model, new_ids)
+        changes += CheckpointWeights(folder.checkpoints, step).changes(model, new_ids)
     if awaits_assistant and ends_as_assistant:
         changes += _make_assistant(model, folder.assistant)
     return changes
@@ -109,7 +109,7 @@ def _make_assistant(model: PreTrainedModel, folder: Path) -> list[Change]:
     return [(parameter, partial(Tensor.add_, other=value)) for parameter, value in differences.items()]
 
 
-class Learnt:
+class CheckpointWeights:
     """The trained weights in a checkpoint. A tensor is read only when it is needed."""
 
     def __init__(self, folder: Path, step: int) -> None:

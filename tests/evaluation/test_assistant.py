@@ -14,7 +14,7 @@ from adapt.evaluation.findings import report_warnings
 from adapt.evaluation.inference import Setting
 from adapt.evaluation.instructions import INSTRUCTIONS, follows
 from adapt.evaluation.language import LanguageCheck
-from adapt.evaluation.summary import flat_metrics, print_comparison
+from adapt.evaluation.summary import flat_metrics, print_report
 from adapt.recipe import Evaluation
 from tests.tiny_models import CHAT_TEMPLATE, SAMPLES, VOCABULARY, save_base, tiny_model
 
@@ -75,7 +75,7 @@ def test_nothing_is_called_better_in_an_assistant_that_cannot_answer(compared, c
     sets = {"target": {"base": base, "result": base | {"bits_per_byte_change": change}}}
     report = {"language": ["kan"], "sets": sets, "assistant": json.loads(json.dumps(compared))}
     report["assistant"]["scores"]["usable"]["result"]["score"] = usable
-    print_comparison(report)
+    print_report(report)
     output, cannot = capsys.readouterr().out, usable < 0.5
     assert ("a gain, but it cannot answer" in output) == cannot
     assert ("better" not in output.replace("is better", "")) == cannot

@@ -1,7 +1,7 @@
 import pytest
 
 from adapt.evaluation.findings import report_warnings
-from adapt.evaluation.summary import print_comparison
+from adapt.evaluation.summary import print_report
 
 
 def of_text(name, difference, interval, verdict):
@@ -70,5 +70,5 @@ def test_only_a_fault_in_most_of_the_results_samples_is_warned_of():
 
 def test_a_samples_control_characters_do_not_reach_the_terminal(capsys):
     samples = [{"prompt": "Rain", "continuation": "\x1b[2Jcame\nearly\x9b"}]
-    print_comparison({"sets": {}, "generation": {"result": generation(samples=samples)}})
+    print_report({"sets": {}, "generation": {"result": generation(samples=samples)}})
     assert capsys.readouterr().out.endswith("Rain …\n  result: … [2Jcame early \n")

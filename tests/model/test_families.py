@@ -26,7 +26,7 @@ from adapt.runs.checkpoints import checkpoint_path
 from adapt.training.memory import Execution, apply_execution, measure_footprint
 from adapt.training.plan import PlannedStage
 from adapt.training.stages import StageModel, trained_parameters
-from adapt.training.weights import Learnt
+from adapt.training.weights import CheckpointWeights
 from tests.model.documents import documents, pack
 from tests.model.families import CONFIGS, LONGROPE_FACTORS, UNPACKED, published_model
 from tests.projects import ROOT, Project, same_weights
@@ -241,6 +241,6 @@ def test_the_encoders_in_a_checkpoint_of_the_first_release_are_passed_over(tmp_p
     stored = {"body.language_model.norm.weight": norm, "body.vision_tower.norm.weight": torch.ones(3)}
     stored |= {f"body.vision_tower.fc.lora_{factor}.default.weight": torch.zeros(2, 2) for factor in "AB"}
     dcp.save(stored, checkpoint_id=checkpoint_path(tmp_path, 1), no_dist=True)
-    ((weight, change),) = Learnt(tmp_path, 1).changes(model, [])
+    ((weight, change),) = CheckpointWeights(tmp_path, 1).changes(model, [])
     change(weight.data)
     assert torch.equal(model.model.language_model.norm.weight, norm)

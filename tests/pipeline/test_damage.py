@@ -167,7 +167,7 @@ def test_a_full_disk_is_named_when_a_model_is_saved_or_exported(trained, finishe
         assert adapt(*export, "--checkpoint", "3") == 2
         remove(trained.output / "model")
         assert trained.run() == 2
-    assert capsys.readouterr().err.count("(File too large). Make room") == 3
+    assert capsys.readouterr().err.count("(File too large). Free some disk space") == 3
     assert not any(tmp_path.glob("*new*")) and not any(trained.output.glob("*model*"))
     assert trained.run(*TRAINING) == 0
     assert same_weights(trained.weights(), finished.weights())

@@ -63,7 +63,7 @@ def test_the_kannada_recipe_trains_tracks_and_publishes(base, ranks, request, tm
         download = (sys.executable, "-c", DOWNLOAD, "me/Llama-Kannada", TEXT, tmp_path / "got.pt")
         finish(start(*download, env=hub.environment(tmp_path / "b")))
 
-    assert table.count("held-out target") == 1
+    assert table.count("held-out target") == 2
     assert f"on {ranks} × CPU" in progress
     assert "tokens/s" in progress
     ids, logits = torch.load(tmp_path / "got.pt")

@@ -41,7 +41,7 @@ def test_a_lengthened_run_keeps_its_text_and_says_when_that_wears_thin(project, 
     before = shutil.copy(project.output / "written_replay" / "replay.0.bin", tmp_path / "before")
     assert project.run(NONE, "training.stages.2={train: all, tokens: 1M}", "--until", "embeddings") == 0
     assert (project.output / "written_replay" / "replay.0.bin").read_bytes() == before.read_bytes()
-    assert "It is short, and passes" in capsys.readouterr().err
+    assert "It is short, so training repeats it" in capsys.readouterr().err
 
     shutil.rmtree(project.output / "written_replay")
     assert project.run(NONE) == 2

@@ -78,7 +78,7 @@ def test_a_new_tokenizer_has_a_page_without_base_or_training(project, method):
     found = sections(project)
     assert found.keys() == {"headline", "warnings", "tokens", "results", "corpus", "method"}
     assert "The base" not in found["tokens"] and "<img" in found["tokens"]
-    assert "More text would give more" in found["warnings"]
+    assert "Add more text to get more" in found["warnings"]
 
 
 def test_a_model_from_scratch_has_a_page_and_a_card(project):

@@ -138,7 +138,7 @@ def test_push_names_what_is_wrong_with_its_settings(copied, capsys, overrides, m
 
 def test_only_a_finished_run_is_pushed(copied, tmp_path, capsys):
     assert adapt("push", tmp_path / "nowhere", "--dry-run") == 2
-    assert "is no run folder" in capsys.readouterr().err and not (tmp_path / "nowhere").exists()
+    assert "is not a run folder" in capsys.readouterr().err and not (tmp_path / "nowhere").exists()
     assert copied.run(f"output={copied.output}", "training.stages.2.train=all", "--until", "embeddings") == 0
     assert adapt("push", copied.output, "hub.repo=me/tiny", "--dry-run") == 2
     assert "has not finished" in capsys.readouterr().err

@@ -156,7 +156,7 @@ def test_in_an_outage_only_a_machine_with_checkpoints_goes_on(hub, stopped, else
 def test_a_changed_recipe_is_refused_and_a_restart_keeps_the_earlier_copy(hub, stopped, elsewhere, capsys):
     repo, earlier = hub.models[REPO], dict(hub.models[REPO].files)
     assert elsewhere.run("seed=1", *BACKED_UP) == 2
-    assert "another seed" in capsys.readouterr().err and repo.files == earlier
+    assert "a different seed" in capsys.readouterr().err and repo.files == earlier
     assert elsewhere.run("seed=1", *BACKED_UP, "--restart", "--until", "corpus") == 0
     assert list(repo.branches.values()) == [earlier] and not repo.files
 

@@ -15,7 +15,7 @@ from adapt import api, registry
 from adapt.data import replay
 from adapt.evaluation import assistant, generation
 from adapt.model import lm_head
-from adapt.recipe.schema import Trained
+from adapt.recipe.training import Trained
 from adapt.training.loop import StageTrainer
 from tests.corpus.translations import SENTENCES, tsv
 from tests.embeddings.steps import WIDE, initialize, project_on, scores

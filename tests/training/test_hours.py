@@ -96,7 +96,7 @@ def test_cutting_the_budget_redoes_no_earlier_step(project, machine):
 def test_the_default_stages_and_their_batch_follow_the_cut_budget(project, machine, capsys):
     settings = "training={hours: 3, tokens: 600k, precision: fp32, sequence_length: 32}"
     assert project.run(settings, command="check") == 0
-    assert "yet to be cut" in capsys.readouterr().err
+    assert "does not consider `training.hours` yet" in capsys.readouterr().err
     assert resolved(project)["batch_tokens"] == 1024 and budgets(project) == [600_000]
     assert project.run(settings, *UNTIL) == 0
     assert 0.75 * 10_800 < machine.seconds <= 10_800

@@ -19,7 +19,7 @@ from adapt.training.merging import apply_changes
 from adapt.training.objectives import CrossEntropy
 from adapt.training.plan import PlannedStage
 from adapt.training.stages import StageModel, create_optimizer
-from adapt.training.weights import Learnt, save_checkpoint
+from adapt.training.weights import CheckpointWeights, save_checkpoint
 from tests.tiny_models import FAMILIES, VOCABULARY, tiny_model
 
 OLD = 260
@@ -62,7 +62,7 @@ def merged(model, opened, folder, dtype=torch.float32):
     """A copy of the model with what the stage has learnt, by way of a checkpoint."""
     save_checkpoint(folder, Checkpoint(1, True, (), None, None), opened.packed, optimizer=None)
     model = copy.deepcopy(model)
-    apply_changes(Learnt(folder, 1).changes(model, NEW_IDS), dtype)
+    apply_changes(CheckpointWeights(folder, 1).changes(model, NEW_IDS), dtype)
     return model
 
 
