@@ -87,6 +87,9 @@ def run_every_stage(project, *overrides):
         for n, pair in enumerate(SENTENCES[:20])
     ]
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    # Conversations that quote the tasks' rows would be left out of training.
+    talks = ({"instruction": f"Count {n}", "response": f"It is {n}"} for n in range(20))
+    (folder / "talks.jsonl").write_text("\n".join(map(json.dumps, talks)))
     task = {"data": str(folder / "rows.jsonl"), "prompt": "{{ instruction }}", "examples": 2, "shots": 1}
     tasks = [
         {
@@ -100,7 +103,7 @@ def run_every_stage(project, *overrides):
     ]
     settings = {
         "model.instruct": str(save_sibling(folder / "sibling")),
-        "data.chat": str(folder / "rows.jsonl"),
+        "data.chat": str(folder / "talks.jsonl"),
         "training.stages": [{**stage, "tokens": 320} for stage in STAGES],
         "training.micro_batch": 3,
         "training.distill_replay": True,
