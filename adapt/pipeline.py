@@ -8,7 +8,7 @@ run that ends at the tokenizer, or has nothing left to do, is quick.
 from contextlib import nullcontext
 from functools import partial
 
-from adapt.corpus import Unseen
+from adapt.corpus import Unseen, identify_tasks
 from adapt.corpus.step import identify_conversations, identify_text, prepare_corpus
 from adapt.embeddings.step import check_sibling, choose_vocabulary, prepare_initial_model
 from adapt.evaluation.step import evaluate, load_test_data
@@ -55,13 +55,15 @@ def prepare(recipe: Recipe, until: str, *, restart: bool = False) -> Run:
 def open_run(recipe: Recipe, until: str, *, restart: bool) -> tuple[Run, dict[str, Unseen]]:
     """Raise every error that can be found before the long work, and before any work is replaced."""
     folder = RunFolder(recipe.folder)
-    migrate(folder)
-    # With `hub.checkpoints`, `stored` may be a copy from the Hub. It is installed if the checks pass.
+    migrate(folder)  # If an earlier release wrote it.
+    # `stored` is the run folder or, with `hub.checkpoints`, a newer copy of it from the Hub. That copy
+    # replaces the folder only if the checks below pass.
     backs_up = recipe.hub.checkpoints and recipe.trains
     with backup.restoring(folder, recipe.hub, restart=restart) if backs_up else nullcontext(folder) as stored:
         hub = stored.pinned_hub()
         begun = None if restart else BegunTraining.find(stored)
-        needs_weights = recipe.trains and (reaches(until, "embeddings") or stored is not folder)
+        is_hub_copy = stored is not folder
+        needs_weights = recipe.trains and (reaches(until, "embeddings") or is_hub_copy)
 
         if recipe.tracking.wandb and reaches(until, "training") and not begun:
             check_login()
@@ -72,10 +74,10 @@ def open_run(recipe: Recipe, until: str, *, restart: bool) -> tuple[Run, dict[st
         if needs_weights:
             check_trainable(recipe, hub, has_begun=bool(begun))
 
-        text = identify_text(recipe, hub, stored, test_data)
-        chat = identify_conversations(recipe, hub, stored) if needs_weights else None
+        text = identify_text(recipe, hub, stored, has_begun=bool(begun)) | identify_tasks(test_data)
+        chat = identify_conversations(recipe, hub, stored, has_begun=bool(begun)) if needs_weights else None
         fingerprints = fingerprint_steps(recipe, hub, None if restart else stored, text, chat)
-        if begun and stored is not folder:
+        if begun and is_hub_copy:
             backup.refuse_changed_recipe(recipe.hub, begun.changed_keys(recipe, fingerprints))
         if begun:
             begun.require_same_recipe(recipe, fingerprints)
@@ -84,7 +86,7 @@ def open_run(recipe: Recipe, until: str, *, restart: bool) -> tuple[Run, dict[st
         folder.set_training_aside()
     folder.write_manifest(hub)
     if not begun:
-        folder.write_recipe(recipe)
+        folder.write_recipe(recipe)  # `plan_training` writes it again, with the defaults filled in.
     return Run(recipe, folder, hub, base, fingerprints, BegunTraining.find(folder)), test_data
 
 

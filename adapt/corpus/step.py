@@ -7,7 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-from adapt.corpus.held_out import Unseen, identify_tasks
+from adapt.corpus.held_out import Unseen
 from adapt.corpus.pair_sources import identify_pairs
 from adapt.corpus.prepare import prepare, prepare_from_trained
 from adapt.corpus.records import identify_chat
@@ -23,32 +23,36 @@ from adapt.runs.resume import Run
 from adapt.runs.steps import Fingerprint, ensure_step, is_undamaged, step_summary
 
 
-def identify_text(
-    recipe: Recipe, hub: PinnedHub, folder: RunFolder, tasks: Mapping[str, Unseen]
-) -> Fingerprint:
-    """Return digests of the sources and the test data, with the keys that say how they are read."""
+def identify_text(recipe: Recipe, hub: PinnedHub, folder: RunFolder, *, has_begun: bool) -> Fingerprint:
+    """Return digests of the corpus's sources, with the keys that say how they are read."""
 
     def identify_data(data: Data) -> Fingerprint:
         return identify(data, recipe.language) | identify_pairs(data, recipe.language)
 
-    return identify_or_recall(hub.pin_data(recipe.data), identify_data, folder.corpus) | identify_tasks(tasks)
+    return identify_or_recall(hub.pin_data(recipe.data), identify_data, folder.corpus, has_begun=has_begun)
 
 
-def identify_conversations(recipe: Recipe, hub: PinnedHub, folder: RunFolder) -> Fingerprint:
+def identify_conversations(
+    recipe: Recipe, hub: PinnedHub, folder: RunFolder, *, has_begun: bool
+) -> Fingerprint:
     def identify_data(data: Data) -> Fingerprint:
         return {"data.chat": identify_chat(data)} if data.chat else {}
 
     only_chat = Data.model_construct(chat=hub.pin_chat(recipe.data).chat)
-    return identify_or_recall(only_chat, identify_data, folder.conversations)
+    return identify_or_recall(only_chat, identify_data, folder.conversations, has_begun=has_begun)
 
 
 def prepare_corpus(run: Run, tasks: Mapping[str, Unseen]) -> None:
     """Write the corpus if it is outdated. `tasks` is test data to keep out of training, like `data.eval`."""
     summary = ensure_step(run.folder.corpus, run.fingerprints["corpus"], partial(_write_corpus, run, tasks))
-    if run.begun and summary["digest"] != run.begun.record.corpus_digest:
+    _require_trained_text(run, summary["digest"])
+
+
+def _require_trained_text(run: Run, digest: str) -> None:
+    if run.begun and digest != run.begun.record.corpus_digest:
         raise AdaptError(
-            f"{run.folder.corpus} was prepared again, and its text is not the text that the run was trained "
-            f"on. Restore that folder from a copy, or {RESTART_ADVICE}."
+            f"{run.folder.corpus} is missing or damaged, and preparing it again does not give the text that "
+            f"the run was trained on. Restore that folder from a copy, or {RESTART_ADVICE}."
         )
 
 
@@ -66,7 +70,9 @@ def _write_corpus(run: Run, tasks: Mapping[str, Unseen], draft: Path) -> Json:
         )
         return step_summary(folder) | {"statistics": statistics}
     statistics = prepare(data, languages=recipe.language, seed=recipe.seed, folder=draft, tasks=tasks)
-    return {"statistics": statistics, "digest": _training_text_digest(Corpus(draft))}
+    digest = _training_text_digest(Corpus(draft))
+    _require_trained_text(run, digest)  # Before the new folder replaces what is left of the old one.
+    return {"statistics": statistics, "digest": digest}
 
 
 def _training_text_digest(corpus: Corpus) -> str:

@@ -5,13 +5,11 @@ that was interrupted continues, and a step that is restored from an old copy is 
 """
 
 import atexit
-import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
-from adapt.console import log
 from adapt.files import Json, discard, folder_digests, read_record, value_digest, write_json, write_text
 from adapt.recipe import Training
 from adapt.runs.checkpoints import DIGESTS_FILE, STATE_FILE
@@ -24,25 +22,28 @@ _CORPUS_DIGEST, _PREFIX = "data.eval", "2:"
 
 
 def open_run_folder(root: Path) -> RunFolder:
-    """Return the run at `root` in the current format, for a command that only reads it."""
-    folder = RunFolder(root)
-    if _needs_migration(folder) and not os.access(root, os.W_OK):
-        # A read-only folder, such as an input on Kaggle, is migrated in a copy that links to its files.
-        scratch = tempfile.mkdtemp()
-        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-        folder = RunFolder(Path(scratch, root.resolve().name))
-        for path in filter(Path.is_file, root.resolve().rglob("*")):
-            link = folder.root / path.relative_to(root.resolve())
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
-    migrate(folder)
-    return folder
+    """Return the run at `root` in the current format, for a command that only reads it.
+
+    An old folder is migrated in a temporary copy that links to its files. The folder itself may be
+    read-only, as an input on Kaggle is, or a job of the earlier release may still be running in it.
+    """
+    if not _needs_migration(RunFolder(root)):
+        return RunFolder(root)
+    scratch, root = tempfile.mkdtemp(), root.resolve()
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    copy = RunFolder(Path(scratch, root.name))
+    for path in filter(Path.is_file, root.rglob("*")):
+        link = copy.root / path.relative_to(root)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(path)
+    migrate(copy)
+    return copy
 
 
 def migrate(folder: RunFolder) -> None:
+    """Migrate the folder in place. The caller must hold its job's lock."""
     if not _needs_migration(folder):
         return
-    log.info("Updating the records in %s to format %d", folder.root, FORMAT)
     _migrate_recipe(folder)
     discard(folder.root / ".evaluation")  # A cache, which may hold scores that were computed another way.
     # From here on an earlier release refuses the folder, and so cannot misread it.

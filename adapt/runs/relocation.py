@@ -14,7 +14,7 @@ from adapt.files import read_record
 from adapt.hub import PinnedHub
 from adapt.recipe import MACHINE_KEYS, Data, Recipe, Source, Training, load_recipe
 from adapt.runs.folder import RunFolder
-from adapt.runs.migrate import migrate, open_run_folder
+from adapt.runs.migrate import open_run_folder
 from adapt.runs.resume import TrainingRecord
 from adapt.runs.steps import Fingerprint, is_written, read_step, require_undamaged, step_record
 
@@ -38,10 +38,10 @@ def locate_model(name: str) -> Path:
 
 def open_recipe(file: Path, overrides: Iterable[str] = (), *, restart: bool = False) -> Recipe:
     """Load a recipe, which may be a run's own copy, and point it at its run."""
-    around = RunFolder(file.parent)
+    around, readable = RunFolder(file.parent), file
     if file == around.recipe and read_record(around.manifest, "format"):
-        migrate(around)
-    return find_run(load_recipe(file, overrides), file, restart=restart)
+        readable = open_run_folder(around.root).recipe
+    return find_run(load_recipe(readable, overrides), file, restart=restart)
 
 
 def find_run(recipe: Recipe, file: Path | None, *, restart: bool = False) -> Recipe:
@@ -76,7 +76,7 @@ def _began(recipe: Recipe, run: RunFolder) -> bool:
         return _by_name(keys), Path(recipe.base or "").name, training.chosen(exclude=MACHINE_KEYS)
 
     with suppress(AdaptError):  # A folder that this release cannot read is not continued.
-        migrate(run)
+        run = open_run_folder(run.root)
     stored = _stored_recipe(run)
     if not stored:
         return False
@@ -90,14 +90,17 @@ def _began(recipe: Recipe, run: RunFolder) -> bool:
     return all(new.resolve() == old.resolve() or not _holds_files(old) for new, old in paths)
 
 
-def identify_or_recall(data: Data, identify: Callable[[Data], Fingerprint], step: Path) -> Fingerprint:
+def identify_or_recall(
+    data: Data, identify: Callable[[Data], Fingerprint], step: Path, *, has_begun: bool
+) -> Fingerprint:
     """Identify the sources that a step reads. One that is gone is identified by the step's record."""
-    run = RunFolder(step.parent)
-    corpus = read_step(run.corpus)
-    if corpus and corpus["summary"].get("frozen_sources") and run.has_trained:
+    record, corpus = read_step(step), read_step(RunFolder(step.parent).corpus)
+    if record and record["summary"].get("frozen") and not has_begun:
+        return identify(data)  # The step will run again, and needs all its sources.
+    if corpus and corpus["summary"].get("frozen_sources") and has_begun:
         frozen = _sources_read_before(data, step)
         if frozen:
-            log.info("%s/ is frozen, so its sources are not read again. --restart reads them.", step.name)
+            log.warning("%s/ is frozen, so its sources are not read again. --restart reads them.", step.name)
         return _recall(data, identify, step, list(frozen))
     try:
         return identify(data)

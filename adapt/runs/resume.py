@@ -4,14 +4,15 @@ Nothing says "resume": the same command runs every step again, and each step fin
 
 1. The recipe is compared with the training that has begun (`BegunTraining.require_same_recipe`). Training
    has begun once there is a checkpoint or a finished model. If a change would invalidate it, the run stops
-   with an error that names the key, and nothing is written. `--restart` skips this comparison, and moves
+   with an error that names the key, and no step runs. `--restart` skips this comparison, and moves
    the training to `previous/`. Before training has begun, every key may change.
 2. Each step before training is skipped if its folder has the fingerprint that the recipe asks for now
    (`fingerprint_steps`) and its files are undamaged. Otherwise it runs again (`steps.ensure_step`). If
    checkpoints build on the folder, the new one must be identical to the old, or the run stops with an error.
+   Test sets may be added: the corpus keeps its training text, and refuses a test set that overlaps it.
 3. Stages that have begun keep the settings in `training.json`, whatever this release's defaults are. Later
-   stages follow the recipe, so a stage can be changed before it begins, or appended
-   (`BegunTraining.continued_settings`).
+   stages follow the recipe, so a stage can be changed before it begins, or appended to listed or default
+   stages (`BegunTraining.continued_settings`). A budget that was cut to `training.hours` stays as it was cut.
 4. Training loads the latest checkpoint, with its optimiser state, and takes the next step. A batch depends
    only on the seed and the step's number, so no data position or random state is stored, and the number of
    ranks may change. If `model/` already holds the result of the whole plan, nothing is trained.
@@ -226,7 +227,7 @@ class BegunTraining:
         # `hours` and `tokens` are resolved into the stages' budgets, so only a list can take their place.
         if (new.stages or ())[: len(resolved.stages)] != resolved.stages:
             allowed["hours"] = [asked.hours]
-        if new.stages is None:
+        if new.stages is None and asked.stages is None:
             allowed["tokens"] = [asked.tokens]
         return (key for key, values in allowed.items() if getattr(new, key) not in values)
 

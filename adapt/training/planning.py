@@ -15,6 +15,8 @@ def with_plan(run: Run, share: float) -> Run:
     """Plan for the `share` of the budget that fits `training.hours`, and store the plan in the run folder."""
     asked, inputs = _asked_settings(run), run.fingerprints["training"]
     recipe = resolved_recipe(run, share)
+    if run.begun and asked.stages == run.begun.record.resolved.stages:
+        asked = run.begun.record.asked  # This is the run's own recipe.yaml. The original must stay valid too.
     # Training that continues, or starts again with the same settings, stays one run on W&B.
     earlier = TrainingRecord.read(run.folder)
     is_same_run = earlier and (run.begun or (earlier.inputs, earlier.resolved) == (inputs, recipe.training))

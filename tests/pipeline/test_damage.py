@@ -58,6 +58,15 @@ def test_checkpoints_are_not_applied_to_another_initial_model(stopped, monkeypat
     assert folder_digests(stopped.output) == before
 
 
+def test_a_damaged_corpus_is_not_replaced_by_other_text(stopped, monkeypatch, capsys):
+    monkeypatch.setattr("adapt.corpus.splits._HELD_OUT_SHARE", 0.2)  # As another release might split it.
+    truncate(stopped.output / "corpus/statistics.json")
+    before = folder_digests(stopped.output)
+    assert stopped.run() == 2
+    assert "does not give the text that the run was trained on" in capsys.readouterr().err
+    assert folder_digests(stopped.output) == before
+
+
 def test_a_finished_model_does_without_its_initial_one_and_its_checkpoints(trained, monkeypatch, tmp_path):
     watch_initializers(
         monkeypatch,

@@ -57,6 +57,14 @@ def test_the_resolved_recipe_is_the_same_recipe(trained, finished):
     assert trained.metrics() == finished.metrics()
 
 
+def test_default_stages_resume_from_the_resolved_recipe_and_then_from_the_original(project):
+    original = "training.tokens=320", "--until", "training"
+    assert project.run(*original) == 0
+    assert adapt("run", project.output / "recipe.yaml", "--until", "training") == 0
+    assert project.run(*original) == 0
+    assert len(project.metrics()) == 2
+
+
 def test_a_release_with_other_defaults_keeps_the_plan(trained, finished, monkeypatch):
     monkeypatch.setitem(defaults.DEFAULT_LEARNING_RATES, "new_rows", (0.5, None))
     assert trained.run() == 0

@@ -11,7 +11,6 @@ weights that the same commit exported there, and `*-unbroken.jsonl`, its metrics
 
 import json
 import math
-import os
 import shutil
 import tarfile
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from safetensors.torch import load_file
 from adapt.corpus import Corpus
 from adapt.files import folder_digests, read_json
 from adapt.runs import migrate
+from adapt.runs.folder import RunFolder
 from tests.corpus.texts import save
 from tests.corpus.writers import FILES, TEXT
 from tests.projects import Project, adapt, same_weights
@@ -190,27 +190,33 @@ def test_an_interrupted_migration_ends_like_an_unbroken_one(unpack, tmp_path, mo
     unbroken = shutil.copytree(stored.output, tmp_path / "unbroken")
     write, written = migrate.write_json, []
     monkeypatch.setattr(migrate, "write_json", lambda *given: written.append(write(*given)))
-    migrate.open_run_folder(unbroken)
+    migrate.migrate(RunFolder(unbroken))
     assert len(written) > 10
     for count in range(len(written)):
         run, left = shutil.copytree(stored.output, tmp_path / f"copy-{count}"), iter(range(count))
         monkeypatch.setattr(migrate, "write_json", lambda *given, left=left: (next(left), write(*given)))
         with pytest.raises(StopIteration):
-            migrate.open_run_folder(run)
+            migrate.migrate(RunFolder(run))
         monkeypatch.setattr(migrate, "write_json", write)
-        migrate.open_run_folder(run)
+        migrate.migrate(RunFolder(run))
         assert folder_digests(run) == folder_digests(unbroken)
 
 
-def test_a_read_only_run_is_exported_and_left_as_it_is(unpack, tmp_path, monkeypatch):
+def test_a_command_that_only_reads_a_run_leaves_it_in_its_format(unpack, tmp_path):
     stored = unpack(LATEST)
-    before, access = folder_digests(stored.output), os.access
-    # The tests may run as root, who can write anywhere.
-    monkeypatch.setattr(
-        os, "access", lambda path, *rest, **keys: path != stored.output and access(path, *rest, **keys)
-    )
+    before = folder_digests(stored.output)
     assert adapt("export", stored.output, "--to", tmp_path / "now") == 0
     assert same_weights(
         *(load_file(tmp_path / name / "model.safetensors") for name in ("now", "run-exported"))
     )
     assert folder_digests(stored.output) == before
+
+
+def test_a_restart_reads_the_sources_or_is_refused_before_anything_moves(unpack, tmp_path):
+    stored = unpack("format-1")
+    text = (tmp_path / "kannada.txt").rename(tmp_path / "away.txt")
+    assert stored.run("--restart") == 2
+    assert stored.checkpoints()[-1] == STOPPED_AT
+    (tmp_path / "kannada.txt").write_text(text.read_text() + "ಮಳೆ ಬಂತು ಇಂದು\n")
+    assert stored.run("--restart", "--until", "training") == 0
+    assert stored.run("--until", "training") == 0
