@@ -87,7 +87,8 @@ def load_task(task: Task, seed: int, cache: Path | None = None) -> LoadedTask:
         examples, blank_rows = _read_examples(task, cache)
         if len(examples) <= task.shots:
             raise AdaptError(
-                f"Its {len(examples)} rows leave none to score after the shots. Add rows, or lower `shots`."
+                f"`shots` uses all {len(examples)} rows as solved examples, so none is left to score. Add "
+                "rows, or lower `shots`."
             )
     except AdaptError as error:
         raise AdaptError(f"The task {task.name}: {error}") from error

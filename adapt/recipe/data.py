@@ -293,7 +293,9 @@ class Data(Section):
             ("max_foreign_word_share", "foreign_words"),
         ):
             if getattr(self, share) != Data.model_fields[share].default and not getattr(self, words):
-                raise ValueError(f"`{share}` needs a list of `{words}`")
+                raise ValueError(
+                    f"`{share}` needs a list of `{words}`: add `{words}: [a, b]`, or remove `{share}`"
+                )
         for name, source in self.eval.items():
             if "weight" in source.model_fields_set:
                 raise Inapplicable(f"`eval.{name}` is not trained on: remove its `weight`")

@@ -78,7 +78,10 @@ class Task(Section):
         if isinstance(value, dict | list | tuple):
             choices = value.values() if isinstance(value, dict) else value
             if len(choices) < 2 or not all(choice and isinstance(choice, str) for choice in choices):
-                raise ValueError('expected two or more texts, as in ["{{ choice1 }}", "{{ choice2 }}"]')
+                raise ValueError(
+                    "expected two or more texts to choose from. For columns named choice1 and choice2, "
+                    'write ["{{ choice1 }}", "{{ choice2 }}"]'
+                )
         return value
 
     @model_validator(mode="after")

@@ -65,6 +65,6 @@ class Embeddings(Section):
         if init in ("grafted", "lightly_grafted"):
             raise ValueError(
                 f"`{init}` has been removed, because other initialisers give better results. Remove this "
-                "key. A run that started with it then resumes from its own initial model"
+                "key. A new run then uses `auto`, and a run that has begun keeps its progress"
             )
         return init

@@ -100,7 +100,10 @@ class Recipe(Section):
         if any(source.weight != 1 for source in self.data.chat):
             raise Inapplicable("conversations take no `weight`: list a source twice to double it")
         if self.instruct and not (self.base and self.tokenizer.needs_base):
-            raise ValueError("`model.instruct` needs `model.base`, and a tokenizer that keeps the base's ids")
+            raise ValueError(
+                "`model.instruct` needs `model.base` and the base's own tokenizer, extended or kept: set "
+                "`model.base` and remove `tokenizer.method`, or remove `model.instruct`"
+            )
         return self
 
     @model_validator(mode="after")

@@ -230,7 +230,8 @@ def _compare_ids(
     start = next((offsets[0] for our_id, their_id, offsets in tokens if our_id != their_id), 0)
     raise AdaptError(
         f"llama.cpp would split corpus text into {len(theirs):,} tokens where the model expects "
-        f"{len(ours):,}, differing first at {text[start : start + 30]!r}.\n{_remedy(tokenizer, summary)}"
+        f"{len(ours):,}, differing first at {text[start : start + 30]!r}. The model would work badly, so "
+        f"it is not exported.\n{_remedy(tokenizer, summary)}"
     )
 
 

@@ -218,8 +218,9 @@ class _Uploader(threading.Thread):
         if size > storage.free_bytes:
             free = format_size(max(storage.free_bytes, 0))
             raise AdaptError(
-                f"The upload needs {format_size(size)}, and {remote.repo} has {free} left of `hub.storage`. "
-                "Replaced checkpoints count for 36 hours, and `previous-` branches until you delete them. "
+                f"The upload needs {format_size(size)}, but only {free} of the recipe's `hub.storage` is "
+                f"free in {remote.repo}. A replaced checkpoint uses space for 36 hours, and a `previous-` "
+                "branch until you delete it. "
                 f"{REMEDIES}"
             )
         return True

@@ -178,7 +178,7 @@ class BegunTraining:
             if pruning != step_record(self.folder.model)["fingerprint"].get(_PRUNE):
                 raise AdaptError(
                     f"`{_PRUNE}` has changed, so the model must be written again from its checkpoints, but "
-                    f"{self.folder.checkpoints} is missing. Undo the change, or restore it from a copy."
+                    f"{self.folder.checkpoints} is missing. Undo the change, or restore that folder."
                 )
 
     def changed_keys(self, recipe: Recipe, fingerprints: dict[str, Fingerprint]) -> list[str]:

@@ -80,10 +80,15 @@ def _main_stage_only(run: Run, steps: int, **changes: float | None) -> Training:
     stages = [
         each for each in settings.stages or () if each.data in TEXT_SOURCES and each.train != "new_rows"
     ]
-    if not (stages and run.base and step_summary(run.folder.tokenizer)["method"] != "keep"):
+    if not run.base or step_summary(run.folder.tokenizer)["method"] == "keep":
         raise AdaptError(
-            "--control compares new tokens with `tokenizer.method: keep`. It needs a pretrained base, "
-            "new tokens, and a stage on text that trains more than `new_rows`."
+            "--control compares new tokens with the base's own tokenizer, but this run adds no tokens to a "
+            "pretrained base. Remove --control."
+        )
+    if not stages:
+        raise AdaptError(
+            "--control compares new tokens by training a stage on text with `train: embeddings`, `lora` or "
+            "`all`, and this run has none. Add one, or remove --control."
         )
     assert settings.batch_tokens
     main = max(stages, key=lambda stage: stage.tokens or 0)

@@ -80,7 +80,7 @@ def test_with_no_tokens_the_run_is_that_of_keep(default, knows_language, monkeyp
 
     monkeypatch.setattr(token_choice, "choose_tokens", lambda *_: pytest.fail("It chose again."))
     assert default.run("--control", "1", command="check") == 2
-    assert "It needs a pretrained base, new tokens" in capsys.readouterr().err
+    assert "this run adds no tokens" in capsys.readouterr().err
     assert default.run() == 0
     assert default.report()["tokenizer"]["choice"] == choice
     assert read_json(default.output / "training.json")["resolved"]["stages"][0]["lr"] == KEPT_TOKENIZER_MAX_LR

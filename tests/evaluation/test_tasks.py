@@ -123,7 +123,7 @@ def test_translations_come_from_a_column_or_a_parallel_file(load, tmp_path):
         ({"prompt": "{{ premise.__class__ }}"}, {}, "line 1: cannot fill in `prompt`"),
         ({"choices": "one"}, {}, "`one` does not hold a list"),
         ({"choices": ["one", "two"]}, {}, "double braces"),
-        ({"shots": 2}, {}, "leave none to score"),
+        ({"shots": 2}, {}, "none is left to score"),
         ({}, {"label": 2}, "line 2: the answer '2' is not one of 0, 1"),
         ({}, {"label": None}, "line 2: `label` should hold one value"),
         ({}, {"two": None}, "line 2: `two` is empty"),

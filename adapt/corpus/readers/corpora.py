@@ -74,7 +74,10 @@ def read_wet(file: File, source: Source) -> Rows:
     with library_errors(file.path, "WET"), decompressed(file.path) as stream:
         for number, record in enumerate(ArchiveIterator(stream), 1):
             if record.rec_type == "response":
-                raise ValueError("it is a WARC file of raw pages. Extract their text with datatrove first")
+                raise ValueError(
+                    "it is a WARC file of raw pages. Extract their text to JSON Lines with a tool such as "
+                    "datatrove, and give that file instead"
+                )
             if record.rec_type != "conversion":
                 continue
             if record.length > MAX_DOCUMENT_BYTES:
