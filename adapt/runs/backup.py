@@ -64,7 +64,7 @@ def restoring(folder: RunFolder, hub: Hub, *, restart: bool) -> Iterator[RunFold
 def refuse_changed_recipe(hub: Hub, changed_keys: list[str]) -> None:
     if changed_keys:
         raise AdaptError(
-            f"The training in {repository_name(hub)} was done with another {', '.join(changed_keys)}.\n"
+            f"The training in {repository_name(hub)} was done with a different {', '.join(changed_keys)}.\n"
             "To resume, restore the old settings, which are in that repository's recipe.yaml. Or choose "
             "another `hub.repo`, or pass --restart, which moves the old training to a branch and deletes "
             "nothing."

@@ -98,11 +98,11 @@ def test_a_model_without_weights_has_the_loaded_ones_constants(family, tmp_path)
     torch.testing.assert_close(dict(empty.named_buffers()), dict(loaded.named_buffers()), atol=0, rtol=0)
 
 
-def test_a_copy_shares_the_layers_that_it_will_not_change():
+def test_a_copy_shares_the_layers():
     model = tiny_model()
-    copied = copy_model(model, ["layers.0.mlp.up_proj"])
+    copied = copy_model(model)
     own = [n for n, p in copied.named_parameters() if p.data_ptr() != model.get_parameter(n).data_ptr()]
-    assert own == ["model.embed_tokens.weight", "model.layers.0.mlp.up_proj.weight", "model.norm.weight"]
+    assert own == ["model.embed_tokens.weight", "model.norm.weight"]
     assert copied.bfloat16().lm_head.weight is copied.model.embed_tokens.weight
     assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
 
