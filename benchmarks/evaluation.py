@@ -17,10 +17,10 @@ from adapt import corpus
 from adapt.console import print_table
 from adapt.evaluation.evaluate import SavedModel, compare_models
 from adapt.evaluation.generation import measure_generation
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.summary import print_report
 from adapt.evaluation.tasks import load_task
 from adapt.files import Json, read_json
+from adapt.model.inference import LoadedModel, Setting
 from adapt.recipe import Evaluation, Source, Task
 from adapt.runs.relocation import locate_model
 from adapt.tokenizer import load

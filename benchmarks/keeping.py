@@ -18,8 +18,8 @@ import torch
 import adapt
 from adapt import tokenizer
 from adapt.console import print_table
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.hub import PinnedHub
+from adapt.model.inference import LoadedModel, Setting
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import step_record
 from benchmarks.meaning import BASE, flores, score

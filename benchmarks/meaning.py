@@ -19,9 +19,9 @@ import numpy as np
 import adapt
 from adapt.console import print_table
 from adapt.evaluation.benchmarks import load_benchmark
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import bits_and_bytes, choose_answers
 from adapt.hub import PinnedHub
+from adapt.model.inference import LoadedModel, Setting
 from adapt.recipe import Task
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import step_record

@@ -19,9 +19,9 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedConfig
 
 from adapt import tokenizer
 from adapt.embeddings.pruning import write_pruned
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import bits_and_bytes
 from adapt.hub import PinnedHub
+from adapt.model.inference import LoadedModel, Setting
 from adapt.model.loading import load_config
 from tests import real_tokenizers
 

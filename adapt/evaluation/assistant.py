@@ -18,13 +18,14 @@ from adapt.console import progress
 from adapt.data.chat_template import ChatTemplate, Conversation, asking
 from adapt.evaluation.cache import cached
 from adapt.evaluation.evaluate import SavedModel
-from adapt.evaluation.generation import BATCH_SIZE, SAMPLE_TEMPERATURE, Continuation, complete
-from adapt.evaluation.inference import LoadedModel, Setting
+from adapt.evaluation.generation import BATCH_SIZE, SAMPLE_TEMPERATURE
 from adapt.evaluation.instructions import INSTRUCTIONS, follows
 from adapt.evaluation.language import LanguageCheck
 from adapt.evaluation.likelihood import document_losses
 from adapt.evaluation.uncertainty import Score, bits_per_byte, share, with_uncertainty
 from adapt.files import Json
+from adapt.model.generation import Continuation, complete
+from adapt.model.inference import LoadedModel, Setting
 from adapt.recipe import Evaluation
 
 # These bound the time on a CPU. They allow a few paragraphs, and a sentence or a short list.

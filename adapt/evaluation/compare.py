@@ -63,7 +63,7 @@ def _compare_on(
 ) -> Json:
     # torch takes seconds to import, so it is imported after the input has been checked.
     from adapt.evaluation.evaluate import compare_models
-    from adapt.evaluation.inference import Setting
+    from adapt.model.inference import Setting
 
     setting = Setting.choose(recipe.training.precision, recipe.seed) if recipe else Setting.choose()
     samples = (recipe.evaluation if recipe else Evaluation()).samples
@@ -80,7 +80,7 @@ def _compare_on_held_out(
     from adapt.data.chat_template import is_assistant
     from adapt.evaluation.assistant import compare_assistants
     from adapt.evaluation.evaluate import compare_models
-    from adapt.evaluation.inference import Setting
+    from adapt.model.inference import Setting
 
     # The run's own precision is not used, since this machine may not support it.
     setting = Setting.choose(given.training.precision if given else "auto", recipe.seed)
@@ -109,7 +109,7 @@ def _saved_models(folders: Mapping[str, Path]) -> dict[str, "SavedModel"]:
 
 def _scoring_window(model: Path) -> int:
     """Return how many tokens the model reads at a time. A run's model gets the window of its report."""
-    from adapt.evaluation.inference import scoring_length
+    from adapt.model.inference import scoring_length
 
     record = TrainingRecord.read(open_run_folder(model.absolute().parent)) if model.name == "model" else None
     if record:

@@ -12,7 +12,6 @@ from pathlib import Path
 from adapt.data.chat_template import assistant_template
 from adapt.evaluation.cache import cached
 from adapt.evaluation.generation import answer_questions, measure_generation, translate
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import bits_and_bytes, choose_answers, kv_cache_is_exact
 from adapt.evaluation.summary import FORMAT, compare_tokenizers
 from adapt.evaluation.tasks import LoadedTask, task_identity
@@ -22,6 +21,7 @@ from adapt.evaluation.verdicts import (
     chance_level,
 )
 from adapt.files import Json
+from adapt.model.inference import LoadedModel, Setting
 
 
 @dataclass(frozen=True)

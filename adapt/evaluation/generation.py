@@ -1,12 +1,10 @@
 """What a model writes: its speed and script on held-out prompts, its translations, and its answers.
 
 Speed is given in characters per second, since tokens per second cannot be compared across tokenizers.
-Text is put together from each token's bytes, since a tokenizer's `decode` would hide broken UTF-8.
 """
 
-import codecs
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,16 +12,15 @@ from itertools import chain
 import numpy as np
 import regex
 import torch
-from transformers import StoppingCriteriaList
 
 from adapt.console import progress
 from adapt.data.chat_template import ChatTemplate, asking
-from adapt.evaluation.inference import LoadedModel
 from adapt.evaluation.language import main_scripts, stays_in_script
 from adapt.evaluation.tasks import LoadedTask
 from adapt.files import Json
+from adapt.model.generation import Continuation, complete, decode
 from adapt.model.hardware import device_name
-from adapt.model.loading import listed_ids
+from adapt.model.inference import LoadedModel
 from adapt.runs.ranks import share_out
 
 # A sample's prompt is four words or, where spaces are rare, about thirty letters.
@@ -34,30 +31,10 @@ _SAMPLE_BYTES = 150
 _SAMPLE_TOKENS = 48
 # A lower temperature tends to give loops, and a higher one noise.
 SAMPLE_TEMPERATURE = 0.8
-_TOP_K = 50  # transformers' long-standing default.
 _TIMED_TOKENS = 16  # More would steady the median, and take longer.
 _MAX_TRANSLATION_RATIO = 2  # A translation is cut at this many times its reference's bytes.
 _EXTRA_ANSWER_BYTES = 32  # An answer is cut at this many bytes past the task's longest answer.
 BATCH_SIZE = 16  # Trades memory for speed.
-
-
-@dataclass(frozen=True)
-class Continuation:
-    data: bytes
-    tokens: int
-    has_ended: bool
-    """The model stopped by itself. Otherwise a length limit may have cut its last character in two."""
-
-    @property
-    def text(self) -> str:
-        return self._decode("replace")
-
-    @property
-    def is_valid_utf8(self) -> bool:
-        return self._decode("ignore") == self.text
-
-    def _decode(self, errors: str) -> str:
-        return codecs.getincrementaldecoder("utf-8")(errors).decode(self.data, final=self.has_ended)
 
 
 # Samples for the report
@@ -109,7 +86,7 @@ def _tokens_per_second(loaded: LoadedModel, prompt: list[int]) -> float:
         return [False]
 
     tokens = min(_TIMED_TOKENS, loaded.context - len(prompt))
-    _decode(loaded, [prompt], SAMPLE_TEMPERATURE, on_token, min_new_tokens=tokens, max_new_tokens=tokens)
+    decode(loaded, [prompt], SAMPLE_TEMPERATURE, on_token, min_new_tokens=tokens, max_new_tokens=tokens)
     return 1 / float(np.median(np.diff(times)))
 
 
@@ -185,64 +162,3 @@ def _write_batch(loaded: LoadedModel, batch: Sequence[_Request]) -> list[tuple[s
         (continuation.text.strip().partition("\n")[0], len(prompt) < len(request.ids))
         for continuation, prompt, request in zip(continuations, prompts, batch, strict=True)
     ]
-
-
-# Decoding
-
-
-def complete(
-    loaded: LoadedModel,
-    prompts: Sequence[list[int]],
-    max_tokens: int,
-    temperature: float,
-    is_complete: Callable[[int, bytes], bool] = lambda index, data: False,
-) -> list[Continuation]:
-    """Continue the prompts in one batch, each until the model stops or its bytes satisfy `is_complete`."""
-    stop_ids = _stop_ids(loaded)
-    continuations = [Continuation(b"", 0, has_ended=False)] * len(prompts)
-    done = [False] * len(prompts)
-
-    def on_token(tokens: list[int]) -> list[bool]:
-        for index, token in enumerate(tokens):
-            if done[index]:
-                continue
-            so_far = continuations[index]
-            has_ended = token in stop_ids
-            data = so_far.data if has_ended else so_far.data + loaded.tokenizer.bytes_of(token)
-            continuations[index] = Continuation(data, so_far.tokens + 1, has_ended)
-            done[index] = has_ended or is_complete(index, data)
-        return done
-
-    _decode(loaded, prompts, temperature, on_token, max_new_tokens=max_tokens)
-    return continuations
-
-
-def _decode(
-    loaded: LoadedModel,
-    prompts: Sequence[list[int]],
-    temperature: float,
-    on_token: Callable[[list[int]], list[bool]],
-    **lengths: int,
-) -> None:
-    """Run transformers' `generate`. `on_token` gets each sequence's newest token, and says which are done."""
-
-    def stopping_criterion(ids: torch.Tensor, _scores: object) -> torch.Tensor:
-        return torch.tensor(on_token(ids[:, -1].tolist()), device=ids.device)
-
-    # These are set explicitly, or each model would use its own settings from generation_config.json.
-    settings: Json = {"do_sample": temperature > 0, "num_beams": 1, "repetition_penalty": 1.0}
-    if temperature > 0:
-        settings |= {"temperature": temperature, "top_k": _TOP_K, "top_p": 1.0}
-    loaded.model.generate(
-        loaded.pad(prompts, side="left"),
-        attention_mask=loaded.pad([[1] * len(prompt) for prompt in prompts], side="left"),
-        stopping_criteria=StoppingCriteriaList([stopping_criterion]),
-        eos_token_id=_stop_ids(loaded),
-        pad_token_id=loaded.tokenizer.end_id,
-        **settings,
-        **lengths,
-    )
-
-
-def _stop_ids(loaded: LoadedModel) -> list[int]:
-    return [loaded.tokenizer.end_id, *listed_ids(loaded.model.generation_config.eos_token_id)]

@@ -25,11 +25,11 @@ from transformers import Cache
 
 from adapt.console import log, progress
 from adapt.errors import AdaptError
-from adapt.evaluation.inference import LoadedModel
 from adapt.evaluation.tasks import Example, LoadedTask, join_answer
 from adapt.evaluation.verdicts import HEADLINE_EXAMPLES
 from adapt.files import Json
 from adapt.model.hardware import autocast
+from adapt.model.inference import LoadedModel
 from adapt.model.packed import IGNORE, Batch
 from adapt.model.scoring import batched_windows, windows
 from adapt.runs.ranks import share_out

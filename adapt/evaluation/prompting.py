@@ -10,8 +10,8 @@ import torch
 from adapt.console import log
 from adapt.data.chat_template import ChatTemplate, Conversation, Rejected
 from adapt.errors import AdaptError
-from adapt.evaluation.generation import complete
-from adapt.evaluation.inference import LoadedModel, Setting
+from adapt.model.generation import complete
+from adapt.model.inference import LoadedModel, Setting
 
 Show = Callable[[str], object]
 

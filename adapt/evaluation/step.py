@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from adapt.data.chat_template import Conversation
     from adapt.evaluation.assistant import AssistantTestSet
     from adapt.evaluation.evaluate import SavedModel
-    from adapt.evaluation.inference import Setting
+    from adapt.model.inference import Setting
 
 _LANGUAGE_SAMPLE_BYTES = 100_000  # Enough to show a language's scripts and its most common words.
 # Raise this when a measure changes, so that `adapt run` rebuilds stored reports.
@@ -120,9 +120,9 @@ def assistant_test_set(
 
 def _compare_models(run: Run, tasks: Sequence[LoadedTask], understanding: Sequence[LoadedTask]) -> Json:
     from adapt.evaluation.evaluate import SavedModel, compare_models
-    from adapt.evaluation.inference import Setting, scoring_length
     from adapt.model.accelerator import start_accelerator
     from adapt.model.hardware import Hardware
+    from adapt.model.inference import Setting, scoring_length
 
     accelerator = start_accelerator(run.recipe.training.precision)
     recipe, splits, hardware = run.recipe, Corpus(run.folder.corpus), Hardware.of(accelerator)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from adapt import tokenizer
-from adapt.evaluation.inference import LoadedModel, Setting
+from adapt.model.inference import LoadedModel, Setting
 from tests.evaluation.families import toy_model
 from tests.tiny_models import save_tokenizer
 

@@ -14,11 +14,11 @@ import yaml
 
 from adapt import tokenizer
 from adapt.evaluation.evaluate import SavedModel, compare_models
-from adapt.evaluation.inference import Setting
 from adapt.evaluation.summary import flat_metrics
 from adapt.evaluation.task_metrics import task_baselines, task_score
 from adapt.evaluation.tasks import Example, LoadedTask, task_identity
 from adapt.files import value_digest, write_json
+from adapt.model.inference import Setting
 from adapt.recipe import load_recipe
 from tests.evaluation.families import toy_model
 from tests.evaluation.test_benchmarks import sib200_repository

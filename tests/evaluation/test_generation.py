@@ -3,14 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from adapt.evaluation.generation import (
-    Continuation,
-    complete,
-    measure_generation,
-    translate,
-)
+from adapt.evaluation.generation import measure_generation, translate
 from adapt.evaluation.language import main_scripts, stays_in_script
 from adapt.evaluation.tasks import Example, LoadedTask
+from adapt.model.generation import Continuation, complete
 
 RAIN = "ಮಳೆ".encode()
 DOCUMENTS = ["ಈ ವರ್ಷ ಮಳೆ ಬೇಗ ಬಂತು", "ಕೆರೆಗಳು ತುಂಬಿವೆ"]

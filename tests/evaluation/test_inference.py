@@ -1,7 +1,7 @@
 import pytest
 
 from adapt.errors import AdaptError
-from adapt.evaluation.inference import scoring_length
+from adapt.model.inference import scoring_length
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from adapt.errors import AdaptError
 from adapt.evaluation import evaluate
 from adapt.evaluation.evaluate import SavedModel, compare_models
 from adapt.evaluation.generation import answer_questions
-from adapt.evaluation.inference import Setting
 from adapt.evaluation.short_answers import exact_match, f1
 from adapt.evaluation.tasks import load_task, task_identity
+from adapt.model.inference import Setting
 from adapt.recipe import Evaluation, Task
 from tests.evaluation.test_assistant import saying
 from tests.evaluation.test_generation import reciting

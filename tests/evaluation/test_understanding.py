@@ -4,10 +4,10 @@ import pytest
 
 from adapt.corpus import Pair
 from adapt.evaluation.evaluate import SavedModel, compare_models
-from adapt.evaluation.inference import Setting
 from adapt.evaluation.likelihood import choose_answers
 from adapt.evaluation.understanding import understanding_tasks
 from adapt.hub import PinnedHub
+from adapt.model.inference import Setting
 
 SPANISH = [
     Pair("The dog sleeps under the tree.", "El perro duerme bajo el árbol."),

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import kv_cache_is_exact
 from adapt.model import offloading
+from adapt.model.inference import LoadedModel, Setting
 from tests.tiny_models import save_base, tiny_model
 
 

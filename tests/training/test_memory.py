@@ -10,10 +10,10 @@ from accelerate import init_empty_weights
 from accelerate.state import AcceleratorState
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from adapt.evaluation.inference import LoadedModel, Setting
 from adapt.evaluation.likelihood import document_losses, kv_cache_is_exact
 from adapt.model import offloading
 from adapt.model.accelerator import start_accelerator
+from adapt.model.inference import LoadedModel, Setting
 from adapt.recipe import load_recipe
 from adapt.runs.folder import RunFolder
 from adapt.training import distillation, memory
