@@ -1,0 +1,1 @@
+"""Translating with a trained model: texts, and files that come back in their own format."""
