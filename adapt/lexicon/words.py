@@ -11,6 +11,11 @@ from scipy.sparse import csr_array
 WORD = regex.compile(r"[\p{L}\p{M}\u200c\u200d]+")
 
 
+def fold(word: str) -> str:
+    """Return the form in which words are compared."""
+    return word.lower()
+
+
 def count_words(texts: Iterable[str], limit: int) -> Counter[str]:
     """Count the first `limit` words of the texts."""
     words = (word for text in texts for word in WORD.findall(text))
