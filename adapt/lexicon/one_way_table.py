@@ -1,0 +1,125 @@
+"""The word table of one direction, and how it translates the words of a clause."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import regex
+
+from adapt.lexicon.inflection import Inflection, affix
+from adapt.lexicon.spelling import Spelling
+from adapt.lexicon.word_order import WordOrder
+from adapt.lexicon.words import WORD, fold
+
+MAX_PHRASE_WORDS = 3
+_NUMBER = regex.compile(r"\d+(?:[.,:]\d+)*%?")
+_SHARPNESS = 1.6  # A random choice favours the likely translations by this power, since the rest are noisy.
+
+
+class Clause(NamedTuple):
+    """The words and numbers up to a punctuation mark, and that mark with its spaces."""
+
+    words: list[str]
+    mark: str
+
+
+class Translated(NamedTuple):
+    """What the word or phrase at a position of a clause becomes. The text is empty if it is left out."""
+
+    position: int
+    text: str
+    known_words: int
+
+
+@dataclass
+class WordTable:
+    """All that is known about putting the words of one language, the source, into the other."""
+
+    translations: dict[str, dict[str, float]]
+    """For each source word or phrase, the probabilities of base forms, with the most likely first."""
+    function_words: dict[str, float]
+    """The frequent source words that often have no word of their own, and how often they have one."""
+    forms: dict[str, dict[str, float]]
+    """The inflected forms of each base, as they are usually written, and their counts in the text."""
+    affix_odds: dict[str, dict[str, float]]
+    """For each cue in the source, how many times more likely it makes each affix."""
+    final_marks: dict[str, str]
+    inflection: Inflection
+    spelling: Spelling
+    order: WordOrder
+
+    def look_up(self, word: str) -> dict[str, float]:
+        """Return the translations of a word in any form, or of a phrase, with the most likely first."""
+        return self.translations.get(self.entry_for(" ".join(map(fold, WORD.findall(word)))), {})
+
+    def entry_for(self, word: str) -> str:
+        """Return the key under which a folded word is found, or the word itself if there is none."""
+        if word in self.translations or " " in word:
+            return word
+        return self.inflection.guess_base(word, self.translations) or word
+
+    def translate(self, words: Sequence[str], rng: random.Random | None = None) -> Iterator[Translated]:
+        """Translate each word or phrase: in the most likely way or, with `rng`, in a random way."""
+        folded = [fold(word) for word in words]
+        position = 0
+        while position < len(words):
+            phrases = (folded[position : position + n] for n in range(MAX_PHRASE_WORDS, 1, -1))
+            phrase = next(
+                (each for each in phrases if " ".join(each) in self.translations), [folded[position]]
+            )
+            source = " ".join(phrase)
+            entry = self.entry_for(source)
+            if self.function_words.get(source, 1) < (rng.random() if rng else 0.5):
+                yield Translated(position, "", 1)
+            elif entry in self.translations:
+                base = _choose(self.translations[entry], rng)
+                yield Translated(position, self._inflect(base, cues(folded, position), rng), len(phrase))
+            else:
+                yield Translated(position, self._spell(words[position]), not WORD.match(source))
+            position += len(phrase)
+
+    def join(self, clauses: Sequence[Clause]) -> str:
+        text = "".join(" ".join(filter(None, words)) + mark for words, mark in clauses)
+        text = " ".join(text.split())
+        text = text[:-1] + self.final_marks.get(text[-1:], text[-1:])
+        return text[:1].title() + text[1:]
+
+    def _inflect(self, base: str, cues: Sequence[str], rng: random.Random | None) -> str:
+        weights = dict(self.forms.get(base, {base: 1}))
+        for form in weights:
+            ending = affix(fold(form), base)
+            for cue in cues:
+                weights[form] *= self.affix_odds.get(cue, {}).get(ending, 1)
+        return _choose(weights, rng)
+
+    def _spell(self, word: str) -> str:
+        # Abbreviations usually stay in their own script.
+        spelled = None if word.isupper() else self.spelling.spell(fold(word))
+        return spelled.title() if spelled else word
+
+
+def split_clauses(sentence: str) -> list[Clause]:
+    matches = sorted([*WORD.finditer(sentence), *_NUMBER.finditer(sentence)], key=lambda match: match.start())
+    clauses, words, end = [], list[str](), 0
+    for match in matches:
+        gap = sentence[end : match.start()]
+        # A single mark between two words, such as a hyphen or an apostrophe, does not end the clause.
+        if gap.strip() and (len(gap) > 1 or not words):
+            clauses.append(Clause(words, gap))
+            words = []
+        words.append(match.group())
+        end = match.end()
+    return [*clauses, Clause(words, sentence[end:])]
+
+
+def cues(words: Sequence[str], position: int) -> list[str]:
+    """Return what may decide the affix of a word's translation: the word, its ending and the words before."""
+    word = words[position]
+    return [word, f"-{word[-2:]}", *(f"{before} _" for before in words[max(position - 2, 0) : position])]
+
+
+def _choose(weights: dict[str, float], rng: random.Random | None) -> str:
+    if rng is None:
+        return max(weights, key=weights.__getitem__)
+    return rng.choices(list(weights), [weight**_SHARPNESS for weight in weights.values()])[0]

@@ -1,0 +1,252 @@
+"""Learning the word tables from sentence pairs, a dictionary and text.
+
+Words are reduced to their bases, so that the forms of a word share their evidence, and the bases are aligned.
+A word's translations are its own links, smoothed with those of its base and with the dictionary.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import regex
+
+from adapt.corpus import Corpus
+from adapt.lexicon.align import align
+from adapt.lexicon.inflection import Inflection, affix
+from adapt.lexicon.one_way_table import MAX_PHRASE_WORDS, WordTable, cues
+from adapt.lexicon.spelling import Spelling
+from adapt.lexicon.word_order import Links, WordOrder
+from adapt.lexicon.words import WORD, count_matrix, count_words, fold
+
+# These limits keep time and memory the same however large the corpus is.
+_MAX_LINKS = 25_000_000
+_MAX_TEXT_WORDS = 3_000_000
+_MAX_SENTENCE_WORDS = 150
+_WORDS_FOR_RULES = 30_000
+_PAIRS_FOR_GRAMMAR = 12_000
+_MAX_TRANSLATIONS = 6
+_MAX_FORMS = 12
+
+# These were chosen on held-out pairs and on Samanantar.
+_MIN_ASSOCIATION = 0.03
+_DICTIONARY_LINKS = 3.0  # The dictionary counts as much as this many links.
+_BASE_LINKS = 3.0  # For an inflected word, its base's translations count as much as this many links.
+_FILLER_SHARE = 0.004  # A word in this share of the entries, such as "to" in "to run", is not translated.
+_FUNCTION_SHARE = 0.001
+_FULL_LINK_RATE = 0.5
+_CUE_PRIOR = 3.0
+
+Weights = dict[str, Counter[str]]
+
+
+class _Language:
+    """One side of the pairs and of the dictionary, with the words of that language's text."""
+
+    def __init__(self, sentences: Sequence[str], entries: Sequence[str], text: Iterable[str]) -> None:
+        written = count_words(sentences, _MAX_TEXT_WORDS * 10) + count_words(text, _MAX_TEXT_WORDS)
+        folded = {word: fold(word) for word in written}
+        self.counts = Counter[str]()
+        self.spellings: dict[str, str] = {}
+        for word, count in written.most_common():
+            self.counts[folded[word]] += count
+            # Any word has a capital at the start of a sentence, so a name is one that nearly always has it.
+            if folded[word] not in self.spellings or (word == folded[word] and 5 * count > self.counts[word]):
+                self.spellings[folded[word]] = word
+        self.sentences = [[folded[word] for word in WORD.findall(sentence)] for sentence in sentences]
+        self.final_marks = [sentence.rstrip()[-1:] for sentence in sentences]
+        self.entries = _without_fillers([[*map(fold, WORD.findall(entry))] for entry in entries])
+
+        self.headwords = {entry for entry in self.entries if " " not in entry}
+        known = self.headwords | {word for word, count in self.counts.items() if count > 1}
+        self.inflection = Inflection.learn([w for w, _ in self.counts.most_common(_WORDS_FOR_RULES)], known)
+        self.bases: dict[str, str] = {}
+        for word in sorted(self.counts, key=len):
+            bases = [] if word in self.headwords else self.inflection.bases(word, known)
+            base = next((base for base in bases if base in self.headwords), bases[0] if bases else word)
+            self.bases[word] = self.bases.get(base, base)
+        self.base_counts = Counter[str]()
+        for word, base in self.bases.items():
+            self.base_counts[base] += self.counts[word]
+
+    def forms(self) -> dict[str, dict[str, float]]:
+        forms: Weights = defaultdict(Counter)
+        for word, base in self.bases.items():
+            forms[base][self.spellings[word]] = self.counts[word]
+        return {base: dict(counts.most_common(_MAX_FORMS)) for base, counts in forms.items()}
+
+
+def learn_tables(corpus: Corpus) -> tuple[WordTable, WordTable]:
+    """Return the table into the pivot language, and the table into the target language."""
+    size = sum(len(WORD.findall(pair.pivot)) ** 2 for pair in corpus.train_pairs())
+    pairs = list(itertools.islice(corpus.train_pairs(), 0, None, 1 + size // _MAX_LINKS))
+    entries = list(corpus.dictionary())
+    pivot = _Language([p.pivot for p in pairs], [e.pivot for e in entries], corpus.train("replay"))
+    target = _Language([p.target for p in pairs], [e.target for e in entries], corpus.train("target"))
+    links = _link_words(pivot, target)
+    reverse_links = [sorted((right, left) for left, right in each) for each in links]
+    return _learn_table(target, pivot, reverse_links), _learn_table(pivot, target, links)
+
+
+def _without_fillers(entries: Sequence[list[str]]) -> list[str]:
+    counts = Counter(word for words in entries if len(words) > 1 for word in words)
+    fillers = {word for word, count in counts.items() if count > max(_FILLER_SHARE * len(entries), 10)}
+    trimmed = []
+    for words in entries:
+        kept = [position for position, word in enumerate(words) if word not in fillers]
+        trimmed.append(" ".join(words[kept[0] : kept[-1] + 1] if kept else words))
+    return trimmed
+
+
+def _link_words(left: _Language, right: _Language) -> list[Links]:
+    """Link the words in each pair that are each other's best match."""
+    if not any(map(all, zip(left.sentences, right.sentences, strict=True))):
+        return [[] for _ in left.sentences]
+    rows, matrices = [], []
+    for language in (left, right):
+        numbers = {base: number for number, base in enumerate(language.base_counts)}
+        sentences = (words[:_MAX_SENTENCE_WORDS] for words in language.sentences)
+        rows.append([[numbers[language.bases[word]] for word in words] for words in sentences])
+        matrices.append(count_matrix(rows[-1], len(numbers)))
+    counts = align(*matrices).tocoo()
+    scores = counts.data / np.sqrt(
+        (matrices[0].sum(0)[counts.row] + 1) * (matrices[1].sum(0)[counts.col] + 1)
+    )
+    strong = scores > _MIN_ASSOCIATION
+    width = counts.shape[1]
+    # The keys are in order. The last one is larger than any other, so that every search finds a key.
+    keys = np.append((counts.row.astype(np.int64) * width + counts.col)[strong], np.iinfo(np.int64).max)
+    scores = np.append(scores[strong], 0)
+
+    links: list[Links] = []
+    for first, second in zip(*rows, strict=True):
+        if not (first and second):
+            links.append([])
+            continue
+        wanted = np.add.outer(np.array(first) * width, second)
+        found = keys.searchsorted(wanted)
+        # Between equal words, the one at a similar place in its sentence wins.
+        apart = np.subtract.outer(np.arange(len(first)) / len(first), np.arange(len(second)) / len(second))
+        grid = scores[found] * (keys[found] == wanted) * (1 - np.abs(apart) / 2)
+        best, best_back = grid.argmax(1).tolist(), grid.argmax(0).tolist()
+        links.append([(i, j) for i, j in enumerate(best) if best_back[j] == i and grid[i, j]])
+    return links
+
+
+def _learn_table(source: _Language, output: _Language, links: Sequence[Links]) -> WordTable:
+    sentences = list(zip(source.sentences, output.sentences, links, strict=True))
+    linked = Counter((words[i], outputs[j]) for words, outputs, each in sentences for i, j in each)
+    sample = sentences[:: 1 + len(sentences) // _PAIRS_FOR_GRAMMAR]
+    return WordTable(
+        translations=_translations(source, output, linked),
+        function_words=_function_words(source, linked),
+        forms=output.forms(),
+        affix_odds=_affix_odds(sample, output),
+        final_marks=_final_marks(source, output),
+        inflection=source.inflection,
+        spelling=Spelling.learn(_possible_spellings(source, output, linked)),
+        order=WordOrder.learn((words, each) for words, _, each in sample),
+    )
+
+
+def _translations(
+    source: _Language, output: _Language, linked: Counter[tuple[str, str]]
+) -> dict[str, dict[str, float]]:
+    by_word: Weights = defaultdict(Counter)
+    by_base: Weights = defaultdict(Counter)
+    for (word, translation), count in linked.items():
+        by_word[word][output.bases[translation]] += count
+        by_base[source.bases[word]][output.bases[translation]] += count
+    from_dictionary = _dictionary_weights(source, output)
+    table = {
+        base: _smoothed(by_base.get(base, {}), from_dictionary.get(base, {}), _DICTIONARY_LINKS)
+        for base in {**by_base, **from_dictionary}
+    }
+    for word, counts in by_word.items():
+        table[word] = _smoothed(counts, table[source.bases[word]], _BASE_LINKS)
+    return table
+
+
+def _dictionary_weights(source: _Language, output: _Language) -> dict[str, dict[str, float]]:
+    """Weigh each headword's translations: the common, short and unambiguous ones count most."""
+    senses = Counter(output.entries)
+    weights: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for entry, translation in zip(source.entries, output.entries, strict=True):
+        words = translation.split()
+        if entry and words and entry.count(" ") < MAX_PHRASE_WORDS and len(words) <= MAX_PHRASE_WORDS:
+            frequency = min(output.base_counts.get(word, 0) for word in words)
+            weight = (min(frequency, 300) + 0.3) ** 0.6 / senses[translation] ** 0.3 / len(words) ** 2.5
+            weights[entry][translation] += weight
+    return weights
+
+
+def _smoothed(
+    counts: Mapping[str, float], prior: Mapping[str, float], prior_count: float
+) -> dict[str, float]:
+    """Return the most likely translations, when the prior counts as much as `prior_count` links."""
+    weights, prior_total = dict(counts), sum(prior.values())
+    for translation, weight in prior.items():
+        weights[translation] = weights.get(translation, 0) + prior_count * weight / prior_total
+    best = sorted(weights, key=weights.__getitem__, reverse=True)[:_MAX_TRANSLATIONS]
+    total = sum(weights[translation] for translation in best)
+    return {translation: max(round(weights[translation] / total, 3), 0.001) for translation in best}
+
+
+def _function_words(source: _Language, linked: Counter[tuple[str, str]]) -> dict[str, float]:
+    counts = Counter(itertools.chain.from_iterable(source.sentences))
+    link_counts = Counter[str]()
+    for (word, _), count in linked.items():
+        link_counts[word] += count
+    least = max(_FUNCTION_SHARE * counts.total(), 20)
+    rates = {word: link_counts[word] / n / _FULL_LINK_RATE for word, n in counts.items() if n >= least}
+    return {word: round(rate, 2) for word, rate in rates.items() if rate < 1}
+
+
+def _affix_odds(
+    sentences: Iterable[tuple[list[str], list[str], Links]], output: _Language
+) -> dict[str, dict[str, float]]:
+    counts: Weights = defaultdict(Counter)
+    overall = Counter[str]()
+    for words, outputs, links in sentences:
+        for i, j in links:
+            ending = affix(outputs[j], output.bases[outputs[j]])
+            overall[ending] += 1
+            for cue in cues(words, i):
+                counts[cue][ending] += 1
+    total = overall.total()
+    odds = {}
+    for cue, endings in counts.items():
+        share = endings.total() / total
+        if endings.total() >= 2 * _CUE_PRIOR:
+            odds[cue] = {
+                ending: round((endings[ending] + _CUE_PRIOR) / (overall[ending] * share + _CUE_PRIOR), 2)
+                for ending in [*endings, "-"]
+            }
+    return odds
+
+
+def _final_marks(source: _Language, output: _Language) -> dict[str, str]:
+    """Return the marks that end a sentence and usually become another mark, as "." becomes "।"."""
+    counts = Counter(source.final_marks)
+    pairs = Counter(zip(source.final_marks, output.final_marks, strict=True))
+    return {
+        mark: other
+        for (mark, other), count in pairs.items()
+        if mark != other and count > max(counts[mark] / 2, 10) and regex.fullmatch(r"\p{P}{2}", mark + other)
+    }
+
+
+def _possible_spellings(
+    source: _Language, output: _Language, linked: Counter[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    """Return linked words, the likely names first. There are none if the languages share their script."""
+    letters = [Counter("".join(itertools.chain(*side.sentences[:1000]))) for side in (source, output)]
+    if 2 * (letters[0] & letters[1]).total() > min(each.total() for each in letters):
+        return []
+
+    def doubt(pair: tuple[str, str]) -> tuple[bool, float]:
+        word, translation = pair
+        is_name = source.spellings[word] != word or output.spellings[translation] != translation
+        return not is_name, -linked[pair] / max(source.counts[word], output.counts[translation])
+
+    return sorted((pair for pair in linked if set(pair[0]).isdisjoint(pair[1])), key=doubt)
