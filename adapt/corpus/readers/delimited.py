@@ -121,6 +121,17 @@ def read_table(lines_of: Lines, file: File, source: Source, columns: Columns) ->
             yield "line", line, {name: row[position] for name, position in positions.items()}
 
 
+def dialect_of(lines: list[str], file: File, names: Sequence[str]) -> tuple[str, bool]:
+    """Return a table's delimiter, and whether quotes enclose its cells, for a caller that rewrites it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
+    header = _find_header(file, lines[:_HEAD_LINES], names, has_header=None)
+    try:
+        is_quoted = file.format == "csv" or header.is_quoted or _tsv_is_quoted(lines.__iter__, file, header)
+    except AdaptError:
+        is_quoted = False  # Quotes that could be either are written back unchanged if they count as text.
+    return header.delimiter, is_quoted
+
+
 def _text_column(file: File, source: Source, header: _Header, head: list[str]) -> str:
     if header.line:
         return choose("column", source.column, header.cells, file.path)

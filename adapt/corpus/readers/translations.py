@@ -76,17 +76,22 @@ def xliff_units(file: File, source: Source) -> Units:
         yield from _translated(unit.sourceline, codes, _text(unit, "source"), _text(unit, "target"))
 
 
-def po_units(file: File, source: Source) -> Units:
+def read_catalog(path: Path, encoding: str) -> Any:
+    """Return a PO file as polib's `POFile`."""
     import polib
 
     # Given text in place of a file, polib would end lines at U+2028 too.
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, file.path.name)
-        copy.write_text(read_whole(file.path, source.encoding), "utf-8")
+        copy = Path(folder, path.name)
+        copy.write_text(read_whole(path, encoding), "utf-8")
         try:
-            catalog = polib.pofile(str(copy), encoding="utf-8")
+            return polib.pofile(str(copy), encoding="utf-8")
         except OSError as error:
             raise ValueError(str(error).replace(f" {copy}", "")) from error
+
+
+def po_units(file: File, source: Source) -> Units:
+    catalog = read_catalog(file.path, source.encoding)
     codes = None, catalog.metadata.get("Language")
     for entry in catalog.translated_entries():
         for form, text in (entry.msgstr_plural or {0: entry.msgstr}).items():
