@@ -2,10 +2,10 @@
 
 import os
 
-from adapt.api import extend_tokenizer, generate, run
+from adapt.api import extend_tokenizer, generate, run, translate
 from adapt.errors import AdaptError
 
-__all__ = ["AdaptError", "extend_tokenizer", "generate", "run"]
+__all__ = ["AdaptError", "extend_tokenizer", "generate", "run", "translate"]
 
 # By default torch's threads spin between operations, which makes a run on the CPU many times slower as soon
 # as another program needs a core. OpenMP reads this when torch is imported, which adapt does only later.

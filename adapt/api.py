@@ -7,9 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from adapt.errors import AdaptError
+
+_Location = str | PathLike[str]
+_Terms = _Location | Mapping[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,39 @@ def generate(
 
 def _is_turn(turn: object) -> bool:
     return isinstance(turn, Mapping) and all(isinstance(turn.get(key), str) for key in ("role", "content"))
+
+
+@overload
+def translate(model: _Location, texts: str, *, to: str, glossary: _Terms = None) -> str: ...
+@overload
+def translate(model: _Location, texts: Iterable[str], *, to: str, glossary: _Terms = None) -> list[str]: ...
+def translate(
+    model: _Location, texts: str | Iterable[str], *, to: str, glossary: _Terms = None
+) -> str | list[str]:
+    """Return the translation of a text, or of each text of a list, like `adapt translate`.
+
+    `model` is a Hub id, a model's folder or a run folder, and is loaded for each call. `to` is a language's
+    code or name. `glossary` is the path of a table, or a dict from terms to their translations.
+    """
+    given = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    terms = Path(glossary) if isinstance(glossary, str | PathLike) else glossary
+    if not all(map(_is_text, given)):
+        raise AdaptError("`texts` must be a text or a list of texts, in valid Unicode.")
+    if terms and not isinstance(terms, Path) and not _is_dict_of_texts(terms):
+        raise AdaptError('`glossary` must be the path of a table, or a dict like {"river": "ನದಿ"}.')
+
+    from adapt.translation.command import ByModel
+
+    translations = list(ByModel.open(str(model), str(to), terms).translate(given, sum(map(len, given))))
+    return translations[0] if isinstance(texts, str) else translations
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and value.encode(errors="ignore").decode() == value
+
+
+def _is_dict_of_texts(value: object) -> bool:
+    return isinstance(value, Mapping) and all(map(_is_text, [*value, *value.values()]))
 
 
 def extend_tokenizer(

@@ -5,6 +5,7 @@ Each imports its libraries only when it runs, so that `--help` and a mistyped fl
 
 import errno
 import json
+import os
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
@@ -311,6 +312,41 @@ def _typed_lines() -> Iterator[str]:
         raise AdaptError("The input is not UTF-8. Convert it, or set the terminal to UTF-8.") from None
 
 
+def _translate_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    parser.add_argument(
+        "file",
+        nargs="?",
+        default="-",
+        metavar="FILE",
+        help="plain text, CSV, TSV, XLSX, SRT, VTT or PO (default: standard input)",
+    )
+    parser.add_argument("--to", required=True, metavar="LANGUAGE", help="a code or an English name")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="a new file, in the format of the input")
+    parser.add_argument("--column", metavar="NAME", help="the table's column to translate, or its number")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--glossary", type=Path, metavar="TABLE", help="terms that the translation must use")
+    how.add_argument("--gloss", action="store_true", help="translate word for word; needs a run folder")
+
+
+def _translate(options: Namespace) -> None:
+    """Draft a translation of a text, a table, subtitles or a PO file."""
+    from adapt.translation.command import ByModel, Method, WordForWord, check_paths, translate_file
+
+    path = None if options.file == "-" else Path(options.file)
+    check_paths(path, options.output, options.column)
+    method: Method
+    if options.gloss:
+        method = WordForWord.open(options.model, options.to)
+    else:
+        method = ByModel.open(options.model, options.to, options.glossary)
+    try:
+        translate_file(method, path, options.output, options.column)
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _export_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument("--to", type=Path, metavar="DIR", help="a new folder (default for GGUF: ./RUN-gguf)")
@@ -378,6 +414,7 @@ COMMANDS = {
     "evaluate": (_evaluate_arguments, _evaluate),
     "generate": (_generate_arguments, _generate),
     "chat": (_chat_arguments, _chat),
+    "translate": (_translate_arguments, _translate),
     "export": (_export_arguments, _export),
     "push": (_push_arguments, _push),
 }

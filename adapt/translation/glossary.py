@@ -1,8 +1,9 @@
 """The team's terms: reading them from a table, and finding them in a sentence."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,7 @@ import regex
 
 from adapt.corpus.pair_columns import sides_of
 from adapt.corpus.pair_sources import PairReader
+from adapt.corpus.readers.common import plain_suffix, read_lines
 from adapt.corpus.records import read_rows
 from adapt.corpus.sources import SourceReader
 from adapt.recipe import Data, PairSource, Source
@@ -21,6 +23,8 @@ _WORD = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[\w\u200c\u200d])+")
 # A shorter term begins too many unrelated words to be looked for with an ending.
 _MIN_STEM_CHARACTERS = 4
 _CORRECTION_COLUMNS = {"pivot", "target", "kind", "replaces"}
+# In that table, an apostrophe keeps a spreadsheet program from taking a cell for a formula.
+_ESCAPE = regex.compile(r"^'(?='*[=+\-@])")
 
 
 @dataclass(frozen=True)
@@ -45,22 +49,24 @@ class Glossary:
     @classmethod
     def read(cls, path: Path, direction: Direction) -> Self:
         """Read the `word` rows of a corrections table, or any table that `data.dictionary` takes."""
-        rows = (row for _, row in read_rows(SourceReader(Source(path=path)), ["pivot"]))
-        first = next(rows, None)
-        if first is None or first.keys() >= _CORRECTION_COLUMNS:
-            words = [row for row in (first, *rows) if row and str(row["kind"]).strip().lower() == "word"]
-            glossary = cls((str(row["pivot"]), str(row["target"])) for row in words)
-            # A correction also serves the other direction, but never overrules one that was made for it.
-            for row in words:
-                into_pivot = str(row["replaces"]).strip().lower() == "pivot"
-                word, translation = ("target", "pivot") if into_pivot else ("pivot", "target")
-                glossary.add(str(row[word]), str(row[translation]), into_pivot=into_pivot)
-            return glossary
+        if _is_corrections(path):
+            return cls.of_corrections(_word_rows(path, direction))
         sides = sides_of(Data.model_construct(pivot=direction.pivot), direction.targets)
         reader = PairReader.of(PairSource(path=path), sides)
         pairs = [pair for _, pair in reader.pairs()]
         reader.warn()
         return cls(reversed(pairs))  # A dictionary lists a word's main meaning first.
+
+    @classmethod
+    def of_corrections(cls, rows: Sequence[Mapping[str, str]]) -> Self:
+        """Take rows with `pivot`, `target` and `replaces`, oldest first."""
+        glossary = cls((row["pivot"], row["target"]) for row in rows)
+        # A correction also serves the other direction, but never overrules one that was made for it.
+        for row in rows:
+            into_pivot = row["replaces"].lower() == "pivot"
+            word, translation = ("target", "pivot") if into_pivot else ("pivot", "target")
+            glossary.add(row[word], row[translation], into_pivot=into_pivot)
+        return glossary
 
     def add(self, word: str, translation: str, *, into_pivot: bool) -> None:
         key, translation = _words(word), _tidy(translation)
@@ -80,6 +86,37 @@ class Glossary:
                 found[terms[key]] = found.get(terms[key], False) or key == phrase[: len(key)]
             start += len(key) if key else 1
         return [Term(*sides, is_exact) for sides, is_exact in found.items()]
+
+
+def _is_corrections(path: Path) -> bool:
+    if _has_only_a_header(path):
+        return True
+    _, first = next(read_rows(SourceReader(Source(path=path)), ["replaces"]))
+    return {name.strip().lower() for name in first} >= _CORRECTION_COLUMNS
+
+
+def _has_only_a_header(path: Path) -> bool:
+    """Return whether this is a corrections table without rows, which the corpus's readers call empty."""
+    if plain_suffix(path) != ".csv" or not path.is_file():
+        return False
+    lines = list(islice(filter(str.strip, read_lines(path, "utf-8")), 2))
+    return len(lines) == 1 and set(_words(lines[0])) >= _CORRECTION_COLUMNS
+
+
+def _word_rows(path: Path, direction: Direction) -> list[dict[str, str]]:
+    if _has_only_a_header(path):
+        return []
+    reader, words = SourceReader(Source(path=path)), []
+    for _, record in read_rows(reader, ["replaces"]):
+        row = {
+            name.strip().lower(): _ESCAPE.sub("", str(cell or "").strip()) for name, cell in record.items()
+        }
+        # The table of a model with several languages says which language each row is in.
+        is_ours = direction.into_pivot or row.get("language", "") in ("", direction.to)
+        if row["kind"].lower() == "word" and is_ours:
+            words.append(row)
+    reader.warn()
+    return words
 
 
 def _keys_at_start(words: tuple[str, ...]) -> Iterable[tuple[str, ...]]:
