@@ -8,7 +8,7 @@ a constrained beam search (Post and Vilar, arXiv 1804.06609) would slow down eve
 import codecs
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import regex
@@ -141,7 +141,9 @@ class Answer:
         return step == 0 or (first.isascii() and not first.isalnum())
 
 
-def write_answers(loaded: LoadedModel, answers: Sequence[Answer]) -> None:
+def write_answers(
+    loaded: LoadedModel, answers: Sequence[Answer], on_step: Callable[[], object] = lambda: None
+) -> None:
     """Write a batch of answers. Each prompt must leave room in the model's context."""
     stops = stop_ids(loaded)
     special = {token for token, added in loaded.tokenizer.added.items() if added.special} | {*stops}
@@ -173,6 +175,7 @@ def write_answers(loaded: LoadedModel, answers: Sequence[Answer]) -> None:
             answer.log_probabilities.append(next(scores))
             answer.term_scores.append([next(scores) for _ in answer.unplaced])
         logits[list(range(len(answers))), chosen] = math.inf
+        on_step()
         return logits
 
     prompts = [answer.prompt for answer in answers]

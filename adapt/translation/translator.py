@@ -75,12 +75,21 @@ class Translator:
                 bar.update(end - bar.n)
                 yield from drafts
 
+    def watch(self, text: str, to: str, glossary: Glossary | None, show: Callable[[str], object]) -> str:
+        """Translate one text. After each token, `show` gets the draft so far, which may still change."""
+        return self._draft([text], self.direction(to), glossary or Glossary(), lambda _: None, show)[0].text
+
     @property
     def _batch_tokens(self) -> int:
         return _CPU_BATCH_TOKENS if self.loaded.setting.device.type == "cpu" else _GPU_BATCH_TOKENS
 
     def _draft(
-        self, texts: list[str], direction: Direction, glossary: Glossary, advance: Callable[[int], object]
+        self,
+        texts: list[str],
+        direction: Direction,
+        glossary: Glossary,
+        advance: Callable[[int], object],
+        show: Callable[[str], object] | None = None,
     ) -> list[Draft]:
         split = [split_text(text, self._fits) for text in texts]
         sentences = dict.fromkeys(part for parts in split for part in parts if isinstance(part, Sentence))
@@ -96,11 +105,15 @@ class Translator:
                 {term: self._spell(term) for term in required},
             )
 
+        def on_step() -> None:
+            if show:
+                show(join_text(split[0], {sentence: answer.text for sentence, answer in answers.items()}))
+
         unwritten = list(answers)
         while unwritten:
             batches, unwritten = self._batches(unwritten, answers), []
             for batch in batches:
-                write_answers(self.loaded, [answers[sentence] for sentence in batch])
+                write_answers(self.loaded, [answers[sentence] for sentence in batch], on_step)
                 for sentence in batch:
                     if again := answers[sentence].with_next_term():
                         answers[sentence] = again
