@@ -25,6 +25,7 @@ _TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.*",
+    "translation.json",
     "additional_chat_templates/*",
 )
 _WEIGHT_FILES = ("generation_config.json", "model*.safetensors", "model.safetensors.index.json")
