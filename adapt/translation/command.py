@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, Self
 
 from tqdm import tqdm
 
+from adapt.console import log
 from adapt.corpus import Corpus
 from adapt.corpus.readers.common import COMPRESSED, MAX_DOCUMENT_BYTES, read_lines
 from adapt.errors import AdaptError
@@ -130,6 +131,8 @@ def translate_file(method: Method, path: Path | None, output: Path | None, colum
     with _new_file(output) if output else nullcontext(sys.stdout.buffer) as file:
         if path and format_of(path) != "text":
             document = read_document(path, method.direction, column)
+            if not document.texts:
+                log.warning("%s has nothing to translate: its texts are empty or already translated.", path)
             translations = method.translate(document.texts, sum(map(len, document.texts)))
             if output:
                 document.write(list(translations), file)

@@ -22,7 +22,7 @@ _TIMES = r"[ \t]*\d[\d:.,]*[ \t]*-->.*\n"
 # A cue's text runs from its times to a blank line or, where that is missing, to the next cue.
 _CUE_TEXT = regex.compile(rf"^{_TIMES}\K(?:(?!(?:\d+[ \t]*\n)?{_TIMES})[ \t]*\S.*\n)+", regex.MULTILINE)
 # A line break only fits the cue to the screen, unless another speaker starts there.
-_SOFT_BREAK = regex.compile(r"[ \t]*\n(?!(?:<[^<>]*>)*[-–—]|<v )")
+_SOFT_BREAK = regex.compile(r"\n(?!(?:<[^<>]*>)*[-–—]|<v )")
 
 
 def format_of(path: Path | None) -> str:

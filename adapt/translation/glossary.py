@@ -14,6 +14,7 @@ from adapt.corpus.pair_sources import PairReader
 from adapt.corpus.readers.common import plain_suffix, read_lines
 from adapt.corpus.records import read_rows
 from adapt.corpus.sources import SourceReader
+from adapt.errors import AdaptError
 from adapt.recipe import Data, PairSource, Source
 from adapt.translation.direction import Direction
 from adapt.translation.sentences import UNSPACED
@@ -107,10 +108,12 @@ def _word_rows(path: Path, direction: Direction) -> list[dict[str, str]]:
     if _has_only_a_header(path):
         return []
     reader, words = SourceReader(Source(path=path)), []
-    for _, record in read_rows(reader, ["replaces"]):
+    for place, record in read_rows(reader, ["replaces"]):
         row = {
             name.strip().lower(): _ESCAPE.sub("", str(cell or "").strip()) for name, cell in record.items()
         }
+        if row["kind"].lower() not in ("word", "sentence", ""):
+            raise AdaptError(f"{place}: `kind` is {row['kind'][:40]!r}. Write word or sentence.")
         # The table of a model with several languages says which language each row is in.
         is_ours = direction.into_pivot or row.get("language", "") in ("", direction.to)
         if row["kind"].lower() == "word" and is_ours:

@@ -38,7 +38,7 @@ _UNNAMED = regex.compile(r"^(?!http).*?(?:%(?![({]|\d+\$|\d+\b)|\{[:!}])")
 
 _STOP = r"[\p{Sentence_Terminal}\u0f0d]"
 _CLOSERS = r"""[\p{Pe}\p{Pf}"']*+"""
-_SENTENCE_END = regex.compile(rf"{_STOP}++{_CLOSERS}(?:\s++|$)|[。！？]++{_CLOSERS}")
+_SENTENCE_END = regex.compile(rf"(?<!{_STOP}){_STOP}++{_CLOSERS}(?:\s++|$)|[。！？]++{_CLOSERS}")
 _ENDING = regex.compile(rf"(?r)(?:{_STOP}++{_CLOSERS})?$")
 # Initials, titles such as "Prof.", "e.g." and a list's number. In Indic scripts an initial is one syllable.
 _ABBREVIATION = regex.compile(

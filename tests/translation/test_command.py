@@ -134,6 +134,12 @@ def test_corrections_without_a_row_are_an_empty_glossary(tmp_path):
     assert glossary.find("pivot", into_pivot=False) == []
 
 
+def test_a_mistyped_kind_of_correction_is_an_error(tmp_path):
+    (tmp_path / "corrections.csv").write_text("pivot,target,kind,replaces,time\ndog,lobo,wrod,target,1\n")
+    with pytest.raises(adapt.AdaptError, match="line 2: `kind` is 'wrod'"):
+        Glossary.read(tmp_path / "corrections.csv", Direction("spa", "eng", ["spa"]))
+
+
 def test_the_longest_term_wins_and_one_with_an_ending_is_a_hint():
     glossary = Glossary([("old", "viejo"), ("old town", "casco"), ("river", "río"), ("cat", "海豚")])
     assert glossary.find("Rivers of the Old Town catalog", into_pivot=False) == [
