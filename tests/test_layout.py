@@ -12,8 +12,8 @@ PACKAGE = ROOT / "adapt"
 # Each may import from those before it.
 LAYERS = [
     *("errors", "files", "console", "registry", "recipe", "hub", "runs"),
-    *("corpus", "tokenizer", "model", "lexicon", "data", "embeddings", "training", "evaluation", "release"),
-    *("pipeline", "api", "cli", "train", "__main__", "__init__"),
+    *("corpus", "tokenizer", "model", "lexicon", "data", "embeddings", "training", "translation"),
+    *("evaluation", "release", "pipeline", "api", "cli", "train", "__main__", "__init__"),
 ]
 
 
