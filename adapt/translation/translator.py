@@ -7,10 +7,12 @@ from statistics import fmean
 from typing import Self
 
 import regex
+import torch
 
 from adapt.console import progress
 from adapt.data.translation_prompt import PROMPT_FILE, PromptEncoder, TranslationPrompt
 from adapt.errors import AdaptError
+from adapt.model.hardware import memory_available
 from adapt.model.inference import LoadedModel, Setting
 from adapt.translation.decoding import Answer, Limits, Spelling, write_answers
 from adapt.translation.direction import Direction
@@ -20,6 +22,8 @@ from adapt.translation.sentences import UNSPACED, Sentence, join_text, split_tex
 # The prompt tokens of one batch. A GPU takes hardly longer for a step with hundreds of rows than with one.
 _CPU_BATCH_TOKENS = 2048
 _GPU_BATCH_TOKENS = 8192
+# An estimate with room to spare: a cache of 200 kB a token, for the prompt and an answer three times as long.
+_BYTES_PER_PROMPT_TOKEN = 10**6
 # Texts are sorted by length within a window of about eight batches. A larger one would delay the first lines.
 _WINDOW_CHARACTERS_PER_TOKEN = 24
 
@@ -81,7 +85,11 @@ class Translator:
 
     @property
     def _batch_tokens(self) -> int:
-        return _CPU_BATCH_TOKENS if self.loaded.setting.device.type == "cpu" else _GPU_BATCH_TOKENS
+        device = self.loaded.setting.device
+        if device.type != "cuda":
+            return _CPU_BATCH_TOKENS
+        free = memory_available(device) - torch.cuda.memory_allocated(device)
+        return min(_GPU_BATCH_TOKENS, free // _BYTES_PER_PROMPT_TOKEN)
 
     def _draft(
         self,
@@ -154,8 +162,9 @@ class Translator:
     def _batches(self, sentences: list[Sentence], answers: dict[Sentence, Answer]) -> list[list[Sentence]]:
         """Group sentences of similar length, since a batch takes as long as its longest."""
         batches: list[list[Sentence]] = [[]]
+        most_tokens = self._batch_tokens
         for sentence in sorted(sentences, key=lambda sentence: len(answers[sentence].prompt)):
-            if batches[-1] and (len(batches[-1]) + 1) * len(answers[sentence].prompt) > self._batch_tokens:
+            if batches[-1] and (len(batches[-1]) + 1) * len(answers[sentence].prompt) > most_tokens:
                 batches.append([])
             batches[-1].append(sentence)
         return batches
