@@ -123,7 +123,9 @@ def _is_turn(turn: object) -> bool:
 
 
 @overload
-def translate(model: _Location, texts: str, *, to: str, glossary: _Terms = None) -> str: ...
+def translate(  # type: ignore[overload-overlap]  # A text is itself an iterable of texts.
+    model: _Location, texts: str, *, to: str, glossary: _Terms = None
+) -> str: ...
 @overload
 def translate(model: _Location, texts: Iterable[str], *, to: str, glossary: _Terms = None) -> list[str]: ...
 def translate(
