@@ -97,14 +97,18 @@ def identify_source(source: AnySource, read: Callable[[AnySource], Iterator[obje
         return {**keys, "commit": source.revision}
     files, _ = find_files(source)  # First, so that an archive is unpacked only once.
     next(read(source))
+    return {**keys, "content": content_digest(files)}
+
+
+def content_digest(files: Iterable[File]) -> str:
     contents = []
     for file in files:
         try:
-            paths = filter(None, [file.path, write_ahead_log(file.path)])
+            paths = filter(None, [file.path, write_ahead_log(file.path), *file.companions])
             contents.append([file.format, *map(file_digest, paths)])
         except OSError as error:
             raise AdaptError(f"Cannot read {file.path}: {error.strerror}. Check the file.") from error
-    return {**keys, "content": xxhash.xxh3_128_hexdigest(json.dumps(contents).encode())}
+    return xxhash.xxh3_128_hexdigest(json.dumps(contents).encode())
 
 
 @dataclass

@@ -25,6 +25,8 @@ MAX_UNPACKED_RATIO = 200
 _ALWAYS_ALLOWED_BYTES = 100_000_000
 # A wiki's page has at most 2 MB. As a tree, XML takes up to thirty times its size.
 MAX_XML_RECORD_BYTES = 16_000_000
+# In the eBible corpus, this line stands for a verse that is translated together with the one before.
+JOINED_VERSE = "<range>"
 COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 # UTF-32's come first, since one of them starts like UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -75,6 +77,8 @@ class File:
     archive: Archive | None = None
     is_incidental: bool = False
     """Whether the file may be a note, scan or backup in a folder. It is skipped if it cannot be opened."""
+    companions: tuple[Path, ...] = ()
+    """Other files that its reader needs, such as the tables of a CLDF dataset."""
 
     @property
     def location(self) -> Path:
@@ -96,17 +100,20 @@ class Notice:
     message: str
 
 
-def read_lines(path: Path, encoding: str, *, pieces_of: int | None = None) -> Iterator[str]:
+def read_lines(
+    path: Path, encoding: str, *, pieces_of: int | None = None, newline: str | None = None
+) -> Iterator[str]:
     """Yield a file's lines with their ends, which are LF whatever the file has. U+2028 ends no line.
 
     A line that is too long is an error, unless the caller reads it in pieces of `pieces_of` characters.
+    With `newline`, as for `open`, only that ends a line.
     """
     number = 1
     with decompressed(path) as stream:
         room = max_unpacked_bytes(path)
         if encoding == "utf-8":
             encoding = _default_encoding(path, stream.peek(4096)[:4096])
-        text = io.TextIOWrapper(stream, encoding)
+        text = io.TextIOWrapper(stream, encoding, newline=newline)
         size = pieces_of or MAX_DOCUMENT_BYTES + 2
         try:
             starts_line = True

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from adapt.corpus.readers.common import (
+    JOINED_VERSE,
     MAX_DOCUMENT_BYTES,
     Columns,
     File,
@@ -63,7 +64,8 @@ def read_leipzig(file: File, source: Source, columns: Columns) -> Rows:
 
 
 def read_blocks(file: File, encoding: str, document: str) -> Iterator[tuple[str, int, str]]:
-    numbered = enumerate(read_lines(file.path, encoding), 1)
+    lines = enumerate(read_lines(file.path, encoding), 1)
+    numbered = ((number, line) for number, line in lines if line.rstrip() != JOINED_VERSE)
     if document == "line":
         yield from (("line", number, line) for number, line in numbered if line and not line.isspace())
         return
