@@ -35,6 +35,7 @@ Format = Literal[
     "text", "leipzig", "conllu", "subtitles", "vtt", "wet", "mediawiki", "wikiextractor",
     "docx", "odt", "epub", "html", "pdf", "tmx", "xliff", "po",
     "jsonl", "json", "csv", "tsv", "xlsx", "ods", "parquet", "arrow", "sqlite",
+    "usfm", "usx", "osis", "lift", "toolbox", "tei", "kaikki", "cldf", "flextext",
 ]  # fmt: skip
 Role = Literal["target", "replay"]
 Share = Annotated[float, Field(ge=0, le=1)]
