@@ -10,6 +10,8 @@ from pathlib import Path
 from adapt.corpus.readers import READERS
 from adapt.corpus.readers.archives import is_archive, unpack
 from adapt.corpus.readers.common import Archive, DiskFull, File, library_errors, plain_suffix
+from adapt.corpus.readers.dictionaries import cldf_files
+from adapt.corpus.readers.language_formats import is_reference_list, language_format
 from adapt.corpus.readers.plain_text import likely_format
 from adapt.corpus.readers.signatures import is_named_for_its_language, recognise
 from adapt.errors import AdaptError
@@ -44,19 +46,25 @@ class _Found:
     is_in_unnamed_archive: bool = False
 
 
-def find_files(source: Source) -> tuple[list[File], list[Path]]:
-    """Return the files that a source's `path` names, in a fixed order, and the paths that are skipped."""
+def find_files(source: Source, *, general_only: bool = False) -> tuple[list[File], list[Path]]:
+    """Return the files that a source's `path` names, in a fixed order, and the paths that are skipped.
+
+    With `general_only`, Bibles and dictionaries are not recognised, as in a run folder of format 1.
+    """
     files = []
     skipped = []
     for found in _unpacked(_listing(source), source):
-        if file_format := _format_of(found, source):
+        if file_format := (_format_of if general_only else _any_format_of)(found, source):
             is_intended = (
                 found.is_named or source.format or plain_suffix(found.path) in _DATA_SUFFIXES.split()
             )
             is_incidental = found.is_in_unnamed_archive or not is_intended
-            files.append(File(found.path, file_format, found.name, (), found.archive, is_incidental))
+            tables = cldf_files(found.path) if file_format == "cldf" else ()
+            files.append(File(found.path, file_format, found.name, (), found.archive, is_incidental, tables))
         else:
             skipped.append(found)
+    companions = {path for file in files for path in file.companions}
+    files = [file for file in files if file.path not in companions]
     if not files:
         raise _nothing_to_read(source, skipped)
     _refuse_unused_keys(source, files)
@@ -91,6 +99,20 @@ def _unpacked(listed: list[_Found], source: Source) -> Iterator[_Found]:
         for path in _files_at(archive.folder, source):
             name = f"{found.name}/{path.relative_to(archive.folder)}"
             yield _Found(path, name, False, archive, is_in_unnamed_archive=not found.is_named)
+
+
+def _any_format_of(found: _Found, source: Source) -> str | None:
+    path = found.path
+    if source.format == "cldf":  # The tables are read through their metadata.
+        return source.format if plain_suffix(path) == ".json" else None
+    if source.format:
+        return _format_of(found, source)
+    # eBible.org packs a copyright page and a list of references with its Bibles.
+    if not found.is_named and (path.name == "copr.htm" or is_reference_list(path)):
+        return None
+    # With `column`, the user has asked for one field of a file such as kaikki's.
+    special = None if source.column else language_format(path, source.encoding, is_named=found.is_named)
+    return special or _format_of(found, source)
 
 
 def _format_of(found: _Found, source: Source) -> str | None:

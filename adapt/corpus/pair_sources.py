@@ -1,17 +1,21 @@
-"""Read the pairs of a `data.parallel` or `data.dictionary` source, from a table or two aligned files."""
+"""Read the pairs of a `data.parallel` or `data.dictionary` source, from one file or from two."""
 
-from collections.abc import Iterator, Sequence
+import html
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice, product, zip_longest
-from typing import Self
+from itertools import chain, groupby, islice, product
+from typing import Any, Self, TypeVar
 
 from adapt.corpus.folders import find_files
 from adapt.corpus.pair_columns import Sides, Table, sides_of, texts_in
-from adapt.corpus.readers.common import BadRow, read_lines
+from adapt.corpus.readers.common import JOINED_VERSE, BadRow
+from adapt.corpus.readers.dictionaries import IS_EXAMPLE
 from adapt.corpus.records import Record, read_rows
-from adapt.corpus.sources import SourceReader, identify_source
+from adapt.corpus.sources import SourceReader, content_digest, identify_source
 from adapt.corpus.spellings import is_distinctive
 from adapt.corpus.splits import Pair
+from adapt.corpus.two_files import SideFiles, as_text, read_aligned
 from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.recipe import Data, PairSource, Source
@@ -20,26 +24,42 @@ from adapt.recipe.languages import script_of
 # The columns are chosen from the first rows of each file. More rows are read while a column is still empty.
 _HEAD_ROWS = 200
 _MAX_HEAD_ROWS = 50_000
-# In the eBible corpus, this line stands for a verse that is translated together with the one before.
-_JOINED_VERSE = "<range>"
+# Moses escapes characters as HTML does, and some corpora have been escaped twice.
+_ESCAPE = re.compile(r"&(?:amp;)*(amp|lt|gt|quot|apos|nbsp|#\d{1,7}|#x[\da-fA-F]{1,6});")
+_SCRIPTURE_MARKUP = re.compile(r"\\[cv] \d|\\\+?(?:add|wj|nd|qt|it|w|f|x)\*|</?verse\b|osisID=")
 
 _Row = tuple[str, Record]
-_Lines = tuple[int, list[str]]
-"""A line's number, and its text in each of two files."""
+_Place = TypeVar("_Place")
 
 
 def identify_pairs(data: Data, languages: Sequence[str]) -> Json:
     """Identify the bilingual sources by their content. Each is opened, so that a wrong key fails early."""
 
-    def identify(source: PairSource) -> Json:
-        pairs = PairReader.of(source, sides_of(data, languages)).pairs
+    def identify(source: PairSource, kind: str) -> Json:
+        pairs = PairReader.of(source, sides_of(data, languages), kind).pairs
         if not source.files:
             return identify_source(source, lambda _: pairs())
-        files = [identify_source(_as_text(file), lambda _: pairs()) for file in source.files]
+        sides = list(map(SideFiles, source.files))
+        if any(side.is_bible for side in sides):  # Their first pair is known only when both have been read.
+            files = [side.identify() for side in sides]
+        else:
+            files = [identify_source(as_text(file), lambda _: pairs()) for file in source.files]
         return {"files": files, **source.chosen(include={"limit"})}
 
-    lists = {"data.parallel": data.parallel, "data.dictionary": data.dictionary}
-    return {key: list(map(identify, sources)) for key, sources in lists.items() if sources}
+    lists = {"parallel": data.parallel, "dictionary": data.dictionary}
+    return {f"data.{kind}": [identify(each, kind) for each in lists[kind]] for kind in lists if lists[kind]}
+
+
+def is_unchanged_since_format_1(source: Source, identity: Json) -> bool:
+    """Return whether the files that a run folder of format 1 read from this source are still the same."""
+    sides = [as_text(side) for side in source.files] if isinstance(source, PairSource) else []
+    if source.dataset:
+        return False
+    try:
+        now = [content_digest(find_files(each, general_only=True)[0]) for each in sides or [source]]
+    except AdaptError:
+        return False
+    return now == [each.get("content") for each in identity.get("files", [identity])]
 
 
 @dataclass(kw_only=True)
@@ -48,14 +68,18 @@ class PairReader(SourceReader):
 
     source: PairSource = field(kw_only=False)
     sides: Sides
+    kind: str = "parallel"
+    """As `parallel`, a dictionary gives its example sentences. As `dictionary`, it gives its words."""
+    examples: list[tuple[str, Pair]] = field(default_factory=list)
+    """The example sentences that were found beside the words, each with its place."""
     columns: dict[str, str] = field(default_factory=dict)
     """The columns that were used for `source` and `target` in the first file."""
     untranslated: int = 0
     """Rows with one side empty, or with a target side that is still in the pivot language."""
 
     @classmethod
-    def of(cls, source: PairSource, sides: Sides) -> Self:
-        return cls(source, [code for side in sides for code in side.languages], sides=sides)
+    def of(cls, source: PairSource, sides: Sides, kind: str = "parallel") -> Self:
+        return cls(source, [code for side in sides for code in side.languages], sides=sides, kind=kind)
 
     @property
     def name(self) -> str:
@@ -64,10 +88,17 @@ class PairReader(SourceReader):
     def pairs(self) -> Iterator[tuple[str, Pair]]:
         """Yield each pair with its place."""
         names = [key for key in (self.source.source, self.source.target) if isinstance(key, str)]
-        rows = self._rows_of_files() if self.source.files else read_rows(self, names)
+        rows = self.checked(self._rows_of_files()) if self.source.files else read_rows(self, names)
+        is_empty = True
         for file, its_rows in groupby(rows, lambda row: row[0].rpartition(", ")[0]):
-            yield from self._pairs_of_file(file, its_rows)
-        if self.untranslated == self.good_rows:
+            for row in self._pairs_of_file(file, its_rows):
+                is_empty = False
+                yield row
+        if is_empty and self.kind == "parallel" and not self.untranslated:
+            raise AdaptError(
+                f"{self.name} has no translated example sentences. Move it to `data.dictionary`."
+            )
+        if is_empty:
             raise AdaptError(
                 f"{self.name} has no row with text in both languages. Check the `source` and `target` keys."
             )
@@ -79,66 +110,50 @@ class PairReader(SourceReader):
         self.columns = self.columns or {"source": pivot, "target": target}
         # Where the scripts differ, this detects a header, or a row that was left in the pivot language.
         foreign = {None, table.scripts[pivot]} - {table.scripts[target]}
-        for place, record in chain(head, rows):
-            pairs = _paired(texts_in(record.get(pivot)), texts_in(record.get(target)))
+        cells = (
+            ((place, record.get(IS_EXAMPLE)), [record.get(pivot), record.get(target)])
+            for place, record in chain(head, rows)
+        )
+        for (place, is_example), sides in _join_verses(cells):
+            if is_example is False and self.kind == "parallel":
+                continue
+            pairs = _paired(*(texts_in(_unescaped(side)) for side in sides))
             if isinstance(pairs, BadRow):
                 self.good_rows -= 1
                 self.skip(place, pairs)
             elif translated := [pair for pair in pairs if _is_translated(pair, foreign)]:
-                yield from ((place, pair) for pair in translated)
+                if is_example and self.kind == "dictionary":
+                    self.examples += [(place, pair) for pair in translated]
+                else:
+                    yield from ((place, pair) for pair in translated)
             else:
                 self.untranslated += 1
 
     def _rows_of_files(self) -> Iterator[_Row]:
-        """Yield the lines of two files side by side, as the rows of a table."""
+        """Yield the lines or verses of two files side by side, as the rows of a table."""
         size = 0
-        for number, lines in _join_verses(self._side_by_side()):
-            if not any(lines):
+        pivot, target = map(SideFiles, self.source.files)
+        for place, texts in _join_verses(read_aligned(pivot, target, self._note)):
+            if not any(texts):
                 self.empty_rows += 1
             # Beyond the limit, the lines are still counted.
             elif not self.source.limit or size < self.source.limit:
-                size += len("".join(lines).encode())
+                size += len("".join(texts).encode(errors="replace"))
                 self.good_rows += 1
-                yield f"{self.name}, line {number}", dict(zip(("source", "target"), lines, strict=True))
-
-    def _side_by_side(self) -> Iterator[_Lines]:
-        counts, unpaired = [0, 0], False
-        for number, lines in enumerate(zip_longest(*map(_lines_of, self.source.files)), 1):
-            if None not in lines:
-                counts = [number, number]
-                yield number, list(lines)
-            else:
-                counts[1 - lines.index(None)] = number
-                unpaired |= any(lines)  # Blank lines at the end of one file shift nothing.
-        if unpaired:
-            raise AdaptError(
-                f"{self.source.source} has {counts[0]:,} lines and {self.source.target} has {counts[1]:,}, "
-                "so they are not aligned. Put each line and its translation at the same line number in "
-                "both files. Leave a blank line where a translation is missing."
-            )
+                yield f"{self.name}, {place}", dict(zip(("source", "target"), texts, strict=True))
 
 
-def _as_text(file: Source) -> Source:
-    """Force the plain text format, since the suffix of an aligned file is usually a language code."""
-    return file.model_copy(update={"format": "text"})
-
-
-def _lines_of(side: Source) -> Iterator[str]:
-    files, _ = find_files(_as_text(side))
-    return (line.strip(" \t\n") for file in files for line in read_lines(file.path, side.encoding))
-
-
-def _join_verses(numbered: Iterator[_Lines]) -> Iterator[_Lines]:
-    """Where one file has joined a verse to the one before, do so in the other too."""
-    held: _Lines | None = None
-    for number, lines in numbered:
-        if held and _JOINED_VERSE in lines:
-            parts = ("" if line == _JOINED_VERSE else line for line in lines)
-            held = held[0], [f"{start} {part}".strip(" ") for start, part in zip(held[1], parts, strict=True)]
-        else:
+def _join_verses(rows: Iterable[tuple[_Place, list[Any]]]) -> Iterator[tuple[_Place, list[Any]]]:
+    """Where one side has joined a verse to the one before, do so on the other side too."""
+    held = None
+    for place, cells in rows:
+        if JOINED_VERSE not in cells:
             if held:
                 yield held
-            held = number, lines
+            held = place, cells
+        elif held:
+            parts = zip(held[1], ("" if cell == JOINED_VERSE else cell for cell in cells), strict=True)
+            held = held[0], [f"{start or ''} {part or ''}".strip(" ") for start, part in parts]
     if held:
         yield held
 
@@ -159,11 +174,21 @@ def _head(rows: Iterator[_Row]) -> list[_Row]:
     return head
 
 
+def _unescaped(cell: object) -> object:
+    if isinstance(cell, list):
+        return list(map(_unescaped, cell))
+    return _ESCAPE.sub(lambda found: html.unescape(f"&{found[1]};"), cell) if isinstance(cell, str) else cell
+
+
 def _paired(pivots: list[str], targets: list[str]) -> list[Pair] | BadRow:
     """Pair the texts of two cells. One list is a word's translations; two lists are aligned sentences."""
     text = "".join(pivots + targets)
     if text.encode(errors="ignore").decode() != text:
         return BadRow("invalid Unicode (half of a surrogate pair)")
+    if markup := _SCRIPTURE_MARKUP.search(text):
+        return BadRow(
+            f"USFM or OSIS markup ({markup[0]}). Give the Bibles' own files as `source` and `target`"
+        )
     if len(pivots) < 2 or len(targets) < 2:
         return [Pair(*sides) for sides in product(pivots, targets)]
     if len(pivots) != len(targets):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from adapt.corpus.readers import corpora, documents, sheets, translations, wikis
+from adapt.corpus.readers import corpora, dictionaries, documents, scripture, sheets, translations, wikis
 from adapt.corpus.readers.binary import read_arrow, read_parquet, read_sqlite
 from adapt.corpus.readers.common import Columns, File, Notice, NoUsableText, Rows, library_errors
 from adapt.corpus.readers.delimited import read_delimited
@@ -74,9 +74,28 @@ def translated(units_of: Callable[[File, Source], translations.Units]) -> Read:
     return partial(translations.read_units, units_of)
 
 
+def dictionary(entries_of: Callable[[File, Source], dictionaries.Entries]) -> Read:
+    return partial(dictionaries.read_entries, entries_of)
+
+
+def _read_bible(file: File, source: Source, columns: Columns) -> Rows:
+    if columns is not None:
+        raise NoUsableText(
+            f"{file.path} is a Bible in one language. For pairs, give two Bibles, as in {{source: english/, "
+            "target: ours/}. To train on its text alone, list it in `data.target`."
+        )
+    return prose(scripture.chapters)(file, source, columns)
+
+
+def _read_text(file: File, source: Source, columns: Columns) -> Rows:
+    if columns is not None and dictionaries.has_two_words_a_line(file, source):
+        return dictionaries.read_muse(file, source)
+    return read_text(file, source, columns)
+
+
 # The names are the values of a source's `format` key, which the recipe lists as `Format`.
 READERS = {
-    "text": Reader(read_text, [".txt", ".text"], ["encoding", "document"]),
+    "text": Reader(_read_text, [".txt", ".text"], ["encoding", "document"]),
     "leipzig": Reader(read_leipzig, [], ["encoding", "document"]),
     "conllu": Reader(prose(corpora.conllu_sentences), [".conllu"], ["encoding", "document"]),
     "subtitles": Reader(prose(corpora.subtitle_cues), [".srt", ".ass", ".ssa"], ["encoding", "document"]),
@@ -103,4 +122,14 @@ READERS = {
     "sqlite": Reader(
         read_sqlite, [".db", ".sqlite", ".sqlite3"], ["encoding", "column", "table", "batch_size"]
     ),
+    # These are recognised by their content, in `language_formats`.
+    "usfm": Reader(_read_bible, [], ["encoding", "document"]),
+    "usx": Reader(_read_bible, [], ["encoding", "document"]),
+    "osis": Reader(_read_bible, [], ["encoding", "document"]),
+    "lift": Reader(dictionary(dictionaries.lift_entries), [], []),
+    "flextext": Reader(dictionary(dictionaries.flextext_entries), [], []),
+    "toolbox": Reader(dictionary(dictionaries.toolbox_entries), [], ["encoding"]),
+    "tei": Reader(dictionary(dictionaries.tei_entries), [], []),
+    "kaikki": Reader(dictionary(dictionaries.kaikki_entries), [], ["encoding"]),
+    "cldf": Reader(dictionary(dictionaries.cldf_entries), [], ["encoding"]),
 }
