@@ -68,8 +68,8 @@ class PairReader(SourceReader):
 
     source: PairSource = field(kw_only=False)
     sides: Sides
-    kind: str = "parallel"
-    """As `parallel`, a dictionary gives its example sentences. As `dictionary`, it gives its words."""
+    kind: str | None = None
+    """A dictionary gives its example sentences as `parallel`, its words as `dictionary`, and else both."""
     examples: list[tuple[str, Pair]] = field(default_factory=list)
     """The example sentences that were found beside the words, each with its place."""
     columns: dict[str, str] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class PairReader(SourceReader):
     """Rows with one side empty, or with a target side that is still in the pivot language."""
 
     @classmethod
-    def of(cls, source: PairSource, sides: Sides, kind: str = "parallel") -> Self:
+    def of(cls, source: PairSource, sides: Sides, kind: str | None = None) -> Self:
         return cls(source, [code for side in sides for code in side.languages], sides=sides, kind=kind)
 
     @property
