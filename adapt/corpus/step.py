@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from adapt.corpus.held_out import Unseen
-from adapt.corpus.pair_sources import identify_pairs
+from adapt.corpus.pair_sources import identify_pairs, is_unchanged_since_format_1
 from adapt.corpus.prepare import prepare, prepare_from_trained
 from adapt.corpus.records import identify_chat
 from adapt.corpus.sources import identify
@@ -29,7 +29,10 @@ def identify_text(recipe: Recipe, hub: PinnedHub, folder: RunFolder, *, has_begu
     def identify_data(data: Data) -> Fingerprint:
         return identify(data, recipe.language) | identify_pairs(data, recipe.language)
 
-    return identify_or_recall(hub.pin_data(recipe.data), identify_data, folder.corpus, has_begun=has_begun)
+    data = hub.pin_data(recipe.data)
+    return identify_or_recall(
+        data, identify_data, folder.corpus, has_begun=has_begun, is_unchanged=is_unchanged_since_format_1
+    )
 
 
 def identify_conversations(

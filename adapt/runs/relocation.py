@@ -10,7 +10,7 @@ from typing import Any
 
 from adapt.console import log
 from adapt.errors import AdaptError
-from adapt.files import read_record
+from adapt.files import Json, read_record
 from adapt.hub import PinnedHub
 from adapt.recipe import MACHINE_KEYS, Data, Recipe, Source, Training, load_recipe
 from adapt.runs.folder import RunFolder
@@ -91,9 +91,17 @@ def _began(recipe: Recipe, run: RunFolder) -> bool:
 
 
 def identify_or_recall(
-    data: Data, identify: Callable[[Data], Fingerprint], step: Path, *, has_begun: bool
+    data: Data,
+    identify: Callable[[Data], Fingerprint],
+    step: Path,
+    *,
+    has_begun: bool,
+    is_unchanged: Callable[[Source, Json], bool] = lambda source, identity: False,
 ) -> Fingerprint:
-    """Identify the sources that a step reads. One that is gone is identified by the step's record."""
+    """Identify the sources that a step reads. One that is gone is identified by the step's record.
+
+    So is a source of a frozen step that `is_unchanged`, since this release may read more files in it.
+    """
     record, corpus = read_step(step), read_step(RunFolder(step.parent).corpus)
     if record and record["summary"].get("frozen") and not has_begun:
         return identify(data)  # The step will run again, and needs all its sources.
@@ -102,11 +110,17 @@ def identify_or_recall(
         if frozen:
             log.warning("%s/ is frozen, so its sources are not read again. --restart reads them.", step.name)
         return _recall(data, identify, step, list(frozen))
+    now, unchanged = _sources(data), []
+    if record and record["summary"].get("frozen"):
+        unchanged = [
+            (key, name)
+            for key, name in _sources_read_before(data, step)
+            if is_unchanged(now[key, name], record["fingerprint"][f"data.{key}"][name])
+        ]
     try:
-        return identify(data)
+        return _recall(data, identify, step, unchanged)
     except AdaptError:
         # A path with a typing error is not gone: it has another name, or the earlier file is still there.
-        now = _sources(data)
         gone = [
             place
             for place, before in _sources_read_before(data, step).items()
@@ -114,7 +128,7 @@ def identify_or_recall(
         ]
         if not gone:
             raise
-        keys = _recall(data, identify, step, gone)
+        keys = _recall(data, identify, step, [place for place in now if place in gone + unchanged])
         if not json.loads(json.dumps(keys)).items() <= step_record(step)["fingerprint"].items():
             raise  # The step must run again, and needs all its sources.
     for place in gone:

@@ -154,6 +154,21 @@ def test_changed_text_is_refused_for_a_run_of_the_last_release(unpack, tmp_path,
     assert "a different data.target" in capsys.readouterr().err
 
 
+def test_a_run_of_the_last_release_ignores_a_bible_that_it_could_not_read(unpack, tmp_path, capsys):
+    stored = unpack(LATEST)
+    save(tmp_path / "texts" / "a.usfm", FILES["a.usfm"])
+    shutil.move(tmp_path / "kannada.txt", tmp_path / "texts")
+    for recipe in (stored.recipe, stored.output / "recipe.yaml"):
+        recipe.write_text(recipe.read_text().replace("kannada.txt", "texts"))
+    files = prepared_files(stored)
+    assert stored.run("--until", "embeddings") == 0
+    assert prepared_files(stored) == files
+
+    save(tmp_path / "texts" / "more.txt", TEXT)
+    assert stored.run("--until", "embeddings") == 2
+    assert "a different data.target" in capsys.readouterr().err
+
+
 def test_a_run_of_the_first_release_ignores_files_that_it_could_not_read(unpack, tmp_path):
     stored = unpack("format-1")
     save(tmp_path / "texts" / "a.docx", FILES["a.docx"])
