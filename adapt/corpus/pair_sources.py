@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice, product
+from itertools import chain, groupby, islice, product, starmap
 from typing import Any, Self, TypeVar
 
 from adapt.corpus.folders import find_files
@@ -88,12 +88,12 @@ class PairReader(SourceReader):
     def pairs(self) -> Iterator[tuple[str, Pair]]:
         """Yield each pair with its place."""
         names = [key for key in (self.source.source, self.source.target) if isinstance(key, str)]
-        rows = self.checked(self._rows_of_files()) if self.source.files else read_rows(self, names)
+        rows = self._rows_of_files() if self.source.files else read_rows(self, names)
+        files = groupby(rows, lambda row: row[0].rpartition(", ")[0])
         is_empty = True
-        for file, its_rows in groupby(rows, lambda row: row[0].rpartition(", ")[0]):
-            for row in self._pairs_of_file(file, its_rows):
-                is_empty = False
-                yield row
+        for row in self.checked(chain.from_iterable(starmap(self._pairs_of_file, files))):
+            is_empty = False
+            yield row
         if is_empty and self.kind == "parallel" and not self.untranslated:
             raise AdaptError(
                 f"{self.name} has no translated example sentences. Move it to `data.dictionary`."
@@ -141,6 +141,26 @@ class PairReader(SourceReader):
                 size += len("".join(texts).encode(errors="replace"))
                 self.good_rows += 1
                 yield f"{self.name}, {place}", dict(zip(("source", "target"), texts, strict=True))
+
+
+class ExampleReader(PairReader):
+    """The example sentences that a dictionary's reader has found, as a source of sentence pairs."""
+
+    @classmethod
+    def after(cls, dictionary: PairReader) -> Self:
+        return cls(
+            dictionary.source,
+            sides=dictionary.sides,
+            examples=dictionary.examples,
+            columns=dictionary.columns,
+        )
+
+    @property
+    def name(self) -> str:
+        return f"examples in {super().name}"
+
+    def pairs(self) -> Iterator[tuple[str, Pair]]:
+        return iter(self.examples)
 
 
 def _join_verses(rows: Iterable[tuple[_Place, list[Any]]]) -> Iterator[tuple[_Place, list[Any]]]:

@@ -272,6 +272,42 @@ def test_verses_that_one_bible_joins_are_joined_in_the_other(tmp_path):
     assert read_pairs(two_files(tmp_path, rows)) == [(f"{a} {b} {c}", f"{x} {y} {z}"), *PAIRS[3:]]
 
 
+def test_a_table_joins_verses_too(tmp_path):
+    (a, x), (b, y) = PAIRS[:2]
+    rows = [(f"{a} {b}", x), ("<range>", y), *PAIRS[2:]]
+    assert read_pairs(tsv(tmp_path / "bible.tsv", rows)) == [(f"{a} {b}", f"{x} {y}"), *PAIRS[2:]]
+
+
+def test_a_lone_cr_ends_a_line_only_in_a_file_without_lf(tmp_path):
+    source = two_files(tmp_path, [(PAIRS[0].pivot.replace(" ", "\r ", 1), PAIRS[0].target), *PAIRS[1:]])
+    assert read_pairs(source) == PAIRS
+    save(tmp_path / "train.kn", "".join(f"{target}\r" for _, target in PAIRS))
+    assert read_pairs(source) == PAIRS
+
+
+def test_a_blank_last_line_does_not_hide_a_missing_one(tmp_path):
+    source = two_files(tmp_path, PAIRS)
+    save(tmp_path / "train.kn", [*(target for _, target in PAIRS[1:]), ""])
+    with pytest.raises(AdaptError, match=r"ends at line 9 and that of .* at line 8, so a line may be"):
+        read_pairs(source)
+    save(tmp_path / "train.kn", ["", *(target for _, target in PAIRS[1:])])
+    assert read_pairs(source) == PAIRS[1:]
+
+
+def test_escapes_are_undone(tmp_path):
+    rows = [("&quot;R&D&quot; &amp; more &#91;1&#93; &copyright;", "&amp;quot;ಮಳೆ&apos;"), *PAIRS]
+    expected = [('"R&D" & more [1] &copyright;', "\"ಮಳೆ'"), *PAIRS]
+    assert read_pairs(two_files(tmp_path, rows)) == read_pairs(tsv(tmp_path / "a.tsv", rows)) == expected
+
+
+def test_aligned_json_lines_give_their_text_and_other_markup_is_refused(tmp_path):
+    records = [[json.dumps({"id": 1, "text": side}) for side in pair] for pair in PAIRS]
+    assert read_pairs(two_files(tmp_path, records)) == PAIRS
+    for line in '<seg id="1">{}</seg>', r"\v 1 {}", "7\t{}":
+        with pytest.raises(AdaptError, match="not like plain text"):
+            read_pairs(two_files(tmp_path, [tuple(map(line.format, pair)) for pair in PAIRS]))
+
+
 def test_a_limit_takes_whole_pairs(tmp_path):
     limit = {"limit": len("".join(PAIRS[0] + PAIRS[1]).encode()) + 1}
     assert read_pairs(two_files(tmp_path, PAIRS) | limit) == PAIRS[:3]

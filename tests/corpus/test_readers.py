@@ -47,11 +47,12 @@ def test_one_text_gives_the_same_documents_in_each_format(read, name):
 
 
 def test_a_folder_of_all_formats_is_read_and_leaves_none_untested(tmp_path, caplog):
-    for name, content in FILES.items():
+    examples = ["primaryText", *('"{}"'.format(text.replace('"', '""')) for text in TEXT)]
+    for name, content in (FILES | writers.cldf({"ExampleTable": examples})).items():
         save(tmp_path / name, content)
     source = Source(path=tmp_path)
     assert {file.format for file in find_files(source)[0]} == set(READERS)
-    assert list(read_documents(source, ["kan"])) == TEXT * len(FILES)
+    assert list(read_documents(source, ["kan"])) == TEXT * (len(FILES) + 1)
     [warning] = caplog.messages
     assert "a.pdf" in warning and "Compare some of the extracted text with the page" in warning
 

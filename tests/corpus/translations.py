@@ -29,7 +29,7 @@ def tsv(path, rows, header=()):
 
 def reader_of(source, language="kan", **keys):
     data = Data(parallel=[source], **keys)
-    return PairReader.of(data.parallel[0], sides_of(data, [language]))
+    return PairReader.of(data.parallel[0], sides_of(data, [language]), "parallel")
 
 
 def read_pairs(source, language="kan", **keys):

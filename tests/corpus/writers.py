@@ -40,6 +40,19 @@ def each(template, texts=TEXT, spell=escape):
     return "".join(template.format(text=spell(text), n=n) for n, text in enumerate(texts, 1))
 
 
+def cldf(tables):
+    """Return a CLDF dataset's files, given the lines of each table. A column is named by its CLDF term."""
+    terms = "http://cldf.clld.org/v1.0/terms.rdf#"
+    described = []
+    for kind, rows in tables.items():
+        columns = [{"name": name, "propertyUrl": terms + name} for name in rows[0].split(",")]
+        described.append(
+            {"url": f"{kind}.csv", "dc:conformsTo": terms + kind, "tableSchema": {"columns": columns}}
+        )
+    metadata = json.dumps({"dc:conformsTo": f"{terms}Dictionary", "tables": described}, indent=1)
+    return {"cldf-metadata.json": metadata} | {f"{kind}.csv": rows for kind, rows in tables.items()}
+
+
 def each_pair(template, spell=escape):
     return "".join(template.format(en=spell(en), kn=spell(kn)) for en, kn in PAIRS)
 
@@ -184,6 +197,25 @@ TEXT_FILES = TRANSLATIONS | {
     "wiki_00": each('<doc id="{n}" url="?curid={n}" title="ಮಳೆ">\nಮಳೆ\n\n{text}\n\n</doc>\n'),
     "wiki_01": each(
         '{{"id": "{n}", "title": "ಮಳೆ", "text": {text}}}\n', spell=lambda text: quoted(escape(text))
+    ),
+    "a.usfm": "\\id JUD\n\\c 1\n\\p\n" + each("\\v {n} {text}\n", spell=str),
+    "a.usx": '<?xml version="1.0" encoding="UTF-8"?><usx><book code="JUD"/><para style="p">'
+    + each('<verse number="{n}"/>{text}')
+    + "</para></usx>",
+    "osis.xml": "<osis>" + each('<verse osisID="Jude.1.{n}">{text}</verse>') + "</osis>",
+    "a.lift": "<lift><entry>"
+    + each('<example><form lang="kn"><text>{text}</text></form></example>')
+    + "</entry></lift>",
+    "a.flextext": "<document><interlinear-text>"
+    + each('<phrase><item type="txt" lang="kn">{text}</item></phrase>')
+    + "</interlinear-text></document>",
+    "a.sfm": each("\\lx ಮಳೆ\n\\xv {text}\n\n", spell=str),
+    "kan-eng.tei": "<TEI>"
+    + each('<entry><cit type="example"><quote>{text}</quote></cit></entry>')
+    + "</TEI>",
+    "kaikki.jsonl": each(
+        '{{"word": "ಮಳೆ", "lang_code": "kn", "senses": [{{"examples": [{{"text": {text}}}]}}]}}\n',
+        spell=quoted,
     ),
     "a.jsonl": each('{{"id": {n}, "text": {text}}}\n', spell=quoted),
     "a.json": quoted([{"text": text} for text in TEXT]),

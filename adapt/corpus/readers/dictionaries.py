@@ -14,8 +14,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from langcodes import Language
-
 from adapt.corpus.readers.common import (
     BadRow,
     Columns,
@@ -121,11 +119,12 @@ def _vernacular(file: File) -> str:
     return file.languages[-1] if file.languages else "qaa"
 
 
-def _languages_in_name(path: Path, default: tuple[str, str]) -> tuple[str, str]:
+def _languages_in_name(file: File, default: tuple[str, str]) -> tuple[str, str]:
     """FreeDict and MUSE name a file for its two languages, as in `swh-eng.tei`."""
-    found = _LANGUAGES_IN_NAME.match(path.name.lower())
-    is_valid = found and all(Language.make(code).is_valid() for code in found.groups())
-    return (found[1], found[2]) if found and is_valid else default
+    found = _LANGUAGES_IN_NAME.match(file.path.name.lower())
+    if found and any(names_language(code, file.languages) for code in found.groups()):
+        return found[1], found[2]
+    return default
 
 
 def lift_entries(file: File, source: Source) -> Entries:
@@ -221,7 +220,7 @@ def tei_entries(file: File, source: Source) -> Entries:
     def texts(language: str, parent: Any, *paths: str) -> list[Text]:
         return [(language, "".join(each.itertext())) for path in paths for each in parent.iterfind(path)]
 
-    own, other = _languages_in_name(file.path, ("", ""))
+    own, other = _languages_in_name(file, ("", ""))
     translations = ("{*}cit[@type='trans']/{*}quote", "{*}cit[@type='translation']/{*}quote")
     for element in xml_elements(file.path, "entry"):
         if not own:
@@ -286,7 +285,7 @@ def has_two_words_a_line(file: File, source: Source) -> bool:
 
 def read_muse(file: File, source: Source) -> Rows:
     """Read a word, a space and its translation on each line, as in the MUSE dictionaries."""
-    columns = _languages_in_name(file.path, ("1", "2"))
+    columns = _languages_in_name(file, ("1", "2"))
     for number, line in enumerate(read_lines(file.path, source.encoding), 1):
         words = line.split()
         if len(words) == 2:
