@@ -22,7 +22,7 @@ from adapt.corpus.alignment import Alignment
 from adapt.corpus.dedup import Hashes, Mask, hash_texts
 from adapt.corpus.held_out import HeldOut
 from adapt.corpus.pair_columns import sides_of
-from adapt.corpus.pair_sources import PairReader
+from adapt.corpus.pair_sources import ExampleReader, PairReader
 from adapt.corpus.spellings import Respelling, is_distinctive, letters
 from adapt.corpus.splits import Corpus, Pair
 from adapt.corpus.workers import Workers
@@ -72,7 +72,7 @@ class Pairs:
         self.respell_target = Respelling.of(data, "target")
         self.seed = seed
         self.workers = workers
-        readers = (PairReader.of(source, sides_of(data, languages)) for source in getattr(data, kind))
+        readers = (PairReader.of(source, sides_of(data, languages), kind) for source in getattr(data, kind))
         self.sources = list(map(_Source, readers))
 
     def read(self) -> None:
@@ -99,6 +99,16 @@ class Pairs:
             yield from (pair.target.encode() for shard in source.shards for pair in _load(shard))
 
         return ((source.reader, documents(source)) for source in self.sources)
+
+    def add_examples(self, dictionary: "Pairs") -> None:
+        """Add the example sentences of dictionaries that have been read. They are not target text."""
+        readers = (source.reader for source in dictionary.sources)
+        self.sources += [_Source(ExampleReader.after(reader)) for reader in readers if reader.examples]
+
+    def example_hashes(self) -> Hashes:
+        sources = (source for source in self.sources if isinstance(source.reader, ExampleReader))
+        pairs = (pair for source in sources for shard in source.shards for pair in _load(shard))
+        return hash_texts((pair.target.encode() for pair in pairs), self.seed)
 
     def hold_out(self, corpus: Corpus, held_out: Collection[bytes]) -> list[Pair]:
         """Write the pairs whose target side is among these documents, and return them."""

@@ -72,8 +72,12 @@ def prepare(
         texts = [*_open(data.target, languages), *parallel.target_sides()]
         target = _Passes("target", texts, data, seed, workers, languages)
         replay = _Passes("replay", _open(data.replay), data, seed, workers)
-        parallel.read()
         dictionary.read()
+        if data.parallel:
+            parallel.add_examples(dictionary)
+        elif any(source.reader.examples for source in dictionary.sources):
+            log.warning("To train on a dictionary's example sentences, list it in `data.parallel` too.")
+        parallel.read()
 
         boilerplate = target.scan(scripts, data.boilerplate_repeats)
         own_scripts = scripts or target.most_common_scripts(len(languages))
@@ -106,7 +110,7 @@ def prepare(
         target.write(corpus, everything)
         bilingual = [pairs for pairs in (parallel, dictionary) if pairs.sources]
         if bilingual:
-            kept = np.sort(target.cleaned_hashes[target.sizes > 0])
+            kept = np.union1d(target.cleaned_hashes[target.sizes > 0], parallel.example_hashes())
             splits = TargetSplits(kept, np.sort(hash_texts(held_out, seed)))
             for pairs in bilingual:
                 pairs.write(corpus, everything, splits if pairs is parallel else None)

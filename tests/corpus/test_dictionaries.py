@@ -9,6 +9,7 @@ from adapt.corpus.pair_columns import sides_of
 from adapt.corpus.pair_sources import PairReader
 from adapt.recipe import Data
 from tests.corpus.texts import read, save
+from tests.corpus.translations import SENTENCES, tsv
 from tests.corpus.writers import cldf
 
 # Each file has the same two entries and one example, and an affix, a note and a part of speech to leave out.
@@ -164,3 +165,16 @@ def test_a_dictionary_without_examples_is_not_parallel_text(tmp_path):
     path = save(tmp_path / "a.sfm", TOOLBOX.replace(r"\xe", r"\nt"))
     with pytest.raises(AdaptError, match=r"Move it to `data\.dictionary`"):
         read_as("parallel", path)
+
+
+def test_examples_are_trained_on_as_pairs_unless_they_are_held_out_or_test_text(prepared, tmp_path):
+    pairs = tsv(tmp_path / "pairs.tsv", SENTENCES[:600])
+    held_out = next(iter(prepared(parallel=pairs).held_out_pairs()))
+    new, tested = sorted(SENTENCES[600:], key=lambda pair: len(pair.target))[-2:]
+    examples = [new, tested, (held_out.pivot, "ಇದು ಬೇರೆ ಅನುವಾದ."), ("Other words.", f"{held_out.target} ಹೌದು.")]
+    fields = [f"\\xv {target}\n\\xe {pivot}" for pivot, target in examples]
+    dictionary = str(save(tmp_path / "a.sfm", [r"\lx ಮಳೆ", r"\ge rain", *fields]))
+    corpus = prepared(parallel=pairs, dictionary=dictionary, eval={"test": [tested.target]})
+    assert list(corpus.dictionary()) == [("rain", "ಮಳೆ")]
+    assert set(corpus.train_pairs()) - set(SENTENCES[:600]) == {new}
+    assert corpus.statistics()["parallel"]["sources"][1]["dropped"] == {"in_held_out": 3}
