@@ -115,6 +115,12 @@ def test_each_format_gives_its_words_and_examples(name, tmp_path):
     assert read_as("dictionary", renamed) == (WORDS, [EXAMPLE])
 
 
+def test_wiktionary_is_recognised_in_an_array_or_below_other_lines(tmp_path):
+    records = list(map(json.loads, KAIKKI.splitlines()))
+    for text in json.dumps(records, indent=1), f'// May\n{{"title": "a", "redirect": "b"}}\n{KAIKKI}':
+        assert read_as("dictionary", save(tmp_path / "a.json", text)) == (WORDS, [EXAMPLE])
+
+
 def test_a_cldf_dataset_is_read_through_its_metadata(tmp_path):
     tables = {
         "EntryTable": ["id,headword,Plural", "1,mtoto,watoto", "2,toka,", "3,tokea,"],
@@ -125,6 +131,9 @@ def test_a_cldf_dataset_is_read_through_its_metadata(tmp_path):
         save(tmp_path / name, text)
     for path in tmp_path, tmp_path / "cldf-metadata.json":
         assert read_as("dictionary", path) == (WORDS, [EXAMPLE])
+    save(tmp_path / "SenseTable.csv", ["entryReference;description", "1;child"])
+    with pytest.raises(AdaptError, match=r"SenseTable\.csv has no column 'entryReference'"):
+        read_as("dictionary", tmp_path)
 
 
 def test_the_recipes_languages_choose_among_those_of_a_file(tmp_path):

@@ -80,6 +80,7 @@ def dictionary(entries_of: Callable[[File, Source], dictionaries.Entries]) -> Re
 
 def _read_bible(file: File, source: Source, columns: Columns) -> Rows:
     if columns is not None:
+        scripture.VERSE_READERS[file.format](file, source)  # This refuses a file that is no Bible either.
         raise NoUsableText(
             f"{file.path} is a Bible in one language. For pairs, give two Bibles, as in {{source: english/, "
             "target: ours/}. To train on its text alone, list it in `data.target`."

@@ -27,6 +27,7 @@ from adapt.corpus.readers.common import (
 )
 from adapt.corpus.readers.json_files import read_json
 from adapt.corpus.readers.languages import names_language
+from adapt.errors import AdaptError
 from adapt.recipe import Source
 
 IS_EXAMPLE = "is_example"
@@ -100,7 +101,7 @@ def _is_own(code: str, languages: Sequence[str]) -> bool:
 
 
 def _tidy(texts: Iterable[Text]) -> list[Text]:
-    spaced = ((language, re.sub(r"[ \t\r\n]+", " ", text).strip()) for language, text in texts)
+    spaced = ((language, re.sub(r"[ \t\r\n]+", " ", text or "").strip()) for language, text in texts)
     return list(dict.fromkeys((language, text) for language, text in spaced if text))
 
 
@@ -331,7 +332,13 @@ def cldf_entries(file: File, source: Source) -> Entries:
     def rows(kind: str) -> Iterator[tuple[int, dict[str, str]]]:
         if table := tables.get(kind):
             lines = read_lines(table.path, source.encoding)
-            for line, row in enumerate(csv.DictReader(lines, delimiter=table.delimiter, restval=""), 2):
+            reader = csv.DictReader(lines, delimiter=table.delimiter, restval="")
+            if missing := [name for name in table.terms if name not in (reader.fieldnames or ())]:
+                raise AdaptError(
+                    f"{table.path} has no column {missing[0]!r}, which {file.path.name} describes. Use the "
+                    "dataset's files as they were published."
+                )
+            for line, row in enumerate(reader, 2):
                 yield line, {table.terms.get(name, name): cell for name, cell in row.items() if name}
 
     languages = {row["id"]: row.get("iso639P3code") for _, row in rows("LanguageTable")}

@@ -19,13 +19,14 @@ _SIGNATURES = {
     "lift": _PROLOG + r"<lift\b",
     "flextext": _PROLOG + r"<document\b[^>]*>\s*<interlinear-text\b",
     "tei": _PROLOG + r"<TEI\b.*(?:<entry\b|(?i:freedict))",
-    "kaikki": r'\{(?=[^\n]*"lang_code":)(?=[^\n]*"word":)[^\n]*"senses":',
+    "kaikki": r'(?=.*"lang_code":)(?=.*"word":).*"senses":',
     "cldf": r'\{.*"dc:conformsTo":\s*"http://cldf\.clld\.org/',
 }
 # The format to assume if the content shows none, so that its reader can say what is wrong.
 _BY_SUFFIX = {
     ".usfm": "usfm",
     ".sfm": "usfm",
+    ".ptx": "usfm",
     ".usx": "usx",
     ".osis": "osis",
     ".lift": "lift",
@@ -34,6 +35,8 @@ _BY_SUFFIX = {
 }
 # In a folder, a file with another suffix may be a backup, such as Paratext's `.BAK`.
 _GENERAL_SUFFIXES = ("", ".txt", ".text", ".xml", ".html", ".json", ".jsonl", ".csv", ".tsv", ".db")
+# Markup, JSON, or a comment above JSON. A file that starts otherwise is not read further.
+_FIRST_CHARACTERS = "\\<{[/`"
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 300_000
 
 
@@ -46,7 +49,7 @@ def language_format(path: Path, encoding: str, *, is_named: bool) -> str | None:
     try:
         for line in islice(read_lines(path, encoding, pieces_of=_HEAD_CHARACTERS), _HEAD_LINES):
             head = (head + line).lstrip()
-            if len(head) > _HEAD_CHARACTERS or head[:1] not in "\\<{":
+            if len(head) > _HEAD_CHARACTERS or head[:1] not in _FIRST_CHARACTERS:
                 break
     except AdaptError:
         return _BY_SUFFIX.get(suffix)
