@@ -99,7 +99,7 @@ def renumbered(books: Books, versification_files: Sequence[Path]) -> Books:
         last_verses = dict(sorted(number for verse in verses for number in verse.numbers))
         to_original = max(schemes, key=lambda scheme: _fit(scheme, book, last_verses)).toorg | custom
         for verse in verses:
-            numbers = []
+            numbers: list[Number] = []
             for chapter, number in verse.numbers:
                 mapped = to_original.get(f"{book} {chapter}:{number}")
                 ends = (mapped.first, mapped.last) if mapped and mapped.first.book == book else ()

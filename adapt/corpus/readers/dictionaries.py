@@ -347,7 +347,7 @@ def cldf_entries(file: File, source: Source) -> Entries:
         key = row.get("languageReference", "")
         return languages.get(key) or (key if len(languages) > 1 else _vernacular(file))
 
-    meanings = defaultdict(list)
+    meanings: dict[str, list[Text]] = defaultdict(list)
     for _, sense in rows("SenseTable"):
         meanings[sense["entryReference"]] += [("meaning", text) for text in sense["description"].split(" ; ")]
     for line, row in rows("EntryTable"):
