@@ -1,0 +1,1 @@
+"""The ways in for speakers: a page, and spreadsheets. Both collect corrections and blind ratings."""
