@@ -13,7 +13,7 @@ PACKAGE = ROOT / "adapt"
 LAYERS = [
     *("errors", "files", "console", "registry", "recipe", "hub", "runs"),
     *("corpus", "tokenizer", "model", "lexicon", "data", "embeddings", "training", "translation"),
-    *("evaluation", "release", "pipeline", "api", "cli", "train", "__main__", "__init__"),
+    *("evaluation", "release", "serve", "pipeline", "api", "cli", "train", "__main__", "__init__"),
 ]
 
 
@@ -33,7 +33,8 @@ def test_imports_point_one_way():
 
 
 def test_every_imported_library_is_a_dependency():
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["serve"]
     declared = {canonicalize_name(Requirement(line).name) for line in requirements}
     modules = {name[0] for path in PACKAGE.rglob("*.py") for name in imports(path)}
     providers = importlib.metadata.packages_distributions()
