@@ -4,6 +4,7 @@ Each imports its libraries only when it runs, so that `--help` and a mistyped fl
 """
 
 import errno
+import importlib.util
 import json
 import os
 import shlex
@@ -33,6 +34,8 @@ _RANGES = {
     "--max-new-tokens": api.MAX_NEW_TOKENS_RANGE,
     "--temperature": api.TEMPERATURE_RANGE,
     "--seed": api.SEED_RANGE,
+    "--port": api.Range(1, 65_535),
+    "--sentences": api.Range(1, 10_000),
 }
 
 
@@ -347,6 +350,67 @@ def _translate(options: Namespace) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _team_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "--corrections", type=Path, metavar="FILE", help="the table to add to (default: RUN/corrections.csv)"
+    )
+
+
+def _serve_arguments(parser: ArgumentParser) -> None:
+    _team_arguments(parser)
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="0.0.0.0 opens the page to other machines, with a password"
+    )
+    _add_number(parser, "--port", metavar="N", help="default: the first free one from 7860")
+
+
+def _serve(options: Namespace) -> None:
+    """Open a page where speakers translate, chat, correct and rate."""
+    _require_gradio()
+
+    from adapt.serve.command import serve
+
+    serve(options.run, options.corrections, options.host, options.port)
+
+
+def _require_gradio() -> None:
+    if not importlib.util.find_spec("gradio"):
+        raise AdaptError("The page needs Gradio. In your clone of adapt, run: pip install '.[serve]'")
+
+
+def _review_arguments(parser: ArgumentParser) -> None:
+    _team_arguments(parser)
+    parser.add_argument("--sheet", type=Path, metavar="FILE", help="a new .xlsx or .csv file to write")
+    _add_number(parser, "--sentences", metavar="N", help="how many to write (default: 50)")
+    parser.add_argument("--to", metavar="LANGUAGE", help="the language of the drafts (default: the pivot)")
+    task = parser.add_mutually_exclusive_group()
+    task.add_argument("--text", type=Path, metavar="FILE", help="choose from this text, not from the run's")
+    task.add_argument("--against", metavar="MODEL|person", help="write a sheet for blind ratings")
+    task.add_argument("--read", type=Path, nargs="+", metavar="FILE", help="store filled-in sheets")
+
+
+def _review(options: Namespace) -> None:
+    """Write a spreadsheet of drafts for a speaker to correct or rate, or read one back."""
+    if options.read and (options.sheet or options.sentences or options.to):
+        raise AdaptError("--sheet, --sentences and --to are for writing a sheet. Leave them out with --read.")
+
+    from adapt.serve.command import read_sheets, write_review_sheet
+
+    if options.read:
+        read_sheets(options.run, options.corrections, options.read)
+    else:
+        write_review_sheet(
+            options.run,
+            options.corrections,
+            options.sheet or Path("rating.xlsx" if options.against else "review.xlsx"),
+            count=options.sentences or 50,
+            to=options.to,
+            text=options.text,
+            against=options.against,
+        )
+
+
 def _export_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument("--to", type=Path, metavar="DIR", help="a new folder (default for GGUF: ./RUN-gguf)")
@@ -395,11 +459,16 @@ def _push_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="write the card, list the files, and send nothing"
     )
+    parser.add_argument("--space", action="store_true", help="also publish the page, without the corrections")
 
 
 def _push(options: Namespace) -> None:
     """Publish a finished run on the Hugging Face Hub."""
-    from adapt.release.step import push
+    if options.space:
+        _require_gradio()
+        from adapt.serve.space import push_with_space as push
+    else:
+        from adapt.release.step import push
 
     push(options.run, options.overrides, dry_run=options.dry_run)
 
@@ -415,6 +484,8 @@ COMMANDS = {
     "generate": (_generate_arguments, _generate),
     "chat": (_chat_arguments, _chat),
     "translate": (_translate_arguments, _translate),
+    "serve": (_serve_arguments, _serve),
+    "review": (_review_arguments, _review),
     "export": (_export_arguments, _export),
     "push": (_push_arguments, _push),
 }
