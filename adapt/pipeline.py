@@ -21,6 +21,7 @@ from adapt.runs.folder import RunFolder
 from adapt.runs.migrate import migrate
 from adapt.runs.ranks import is_leader, lead, start_job
 from adapt.runs.resume import BegunTraining, Run, fingerprint_steps
+from adapt.serve.ratings import Ratings
 from adapt.tokenizer.step import build_tokenizer, fetch_base
 from adapt.training.step import check_trainable, plan_training, train
 from adapt.training.tracking import Tracker, check_login
@@ -34,7 +35,7 @@ def run_recipe(recipe: Recipe, *, until: str = "release", restart: bool = False)
             run = train(run, tracker)  # 4. Train the stages that are left, and write model/.
         if reaches(until, "evaluation") and is_leader():
             evaluate(run, tracker)  # 5. Measure the result beside its base, for report.json.
-            present_report(run, tracker)
+            present_report(run, tracker, Ratings(run.folder.root).table(run.folder.model))
         if reaches(until, "release") and is_leader():
             release(run)  # 6. Write the model card, and upload.
 

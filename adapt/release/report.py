@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from adapt import tokenizer
 from adapt.evaluation.findings import findings
-from adapt.evaluation.summary import report_tables, shown_replies, shown_samples
+from adapt.evaluation.summary import Table, report_tables, shown_replies, shown_samples
 from adapt.files import Json
 from adapt.release.description import RunDescription, load_template
 from adapt.release.headlines import headlines
@@ -62,7 +62,11 @@ _CHART_STYLE = {
 
 
 def render_page(
-    run: RunDescription, tokenizers: Mapping[str, Path], held_out: Sequence[str], metrics: Sequence[Json]
+    run: RunDescription,
+    tokenizers: Mapping[str, Path],
+    held_out: Sequence[str],
+    metrics: Sequence[Json],
+    ratings: Table | None = None,
 ) -> str:
     """Return the page's HTML.
 
@@ -85,6 +89,7 @@ def render_page(
         loss_chart=loss_chart(metrics) if metrics else None,
         held_out_chart=held_out_chart(metrics, run.report["sets"]) if metrics else None,
         tables=report_tables(run.report),
+        ratings=ratings,
         replies=shown_replies(run.report),
         samples=shown_samples(run.report),
     )

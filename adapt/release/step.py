@@ -53,13 +53,17 @@ def warn_of_gguf_cost(run: Run) -> None:
     gguf.report_token_changes(run.folder.tokenizer, texts, step_summary(run.folder.tokenizer))
 
 
-def present_report(run: Run, tracker: Tracker) -> None:
-    """Print the report, and write `report.html` unless it is newer than `report.json`."""
+def present_report(run: Run, tracker: Tracker, ratings: summary.Table) -> None:
+    """Print the report, and write `report.html` if it is older than `report.json` or people have rated."""
     folder, report = run.folder, read_json(run.folder.report)
     if found := findings(report):
         print("\nMain findings", *(f"- {finding.text}" for finding in found), sep="\n")
     summary.print_report(report)
-    if not folder.page.exists() or folder.page.stat().st_mtime_ns <= folder.report.stat().st_mtime_ns:
+    if ratings.rows:
+        print(f"\n{ratings.title}")
+        print_table(ratings.header, ratings.rows)
+    is_newer = folder.page.exists() and folder.page.stat().st_mtime_ns > folder.report.stat().st_mtime_ns
+    if ratings.rows or not is_newer:
         from adapt.release.report import render_page
 
         limit = min(run.recipe.evaluation.held_out_limit, _PAGE_TEXT_BYTES)
@@ -68,7 +72,7 @@ def present_report(run: Run, tracker: Tracker) -> None:
         metrics = [json.loads(line) for line in lines if line.endswith(b"}")]
         description = RunDescription(run.recipe, report)
         folder.write_file(
-            folder.page, render_page(description, sides_of(run, folder.tokenizer), held_out, metrics)
+            folder.page, render_page(description, sides_of(run, folder.tokenizer), held_out, metrics, ratings)
         )
     log.info("The report is in %s", folder.page)
     _track(run.recipe, report, tracker)
