@@ -16,7 +16,7 @@ from adapt.translation.sentences import Sentence, split_text
 Kind = Literal["sentence", "word"]
 
 _COLUMNS = ("pivot", "target", "kind", "replaces", "time")
-_CHOICES = {"kind": ("sentence", "word"), "replaces": ("pivot", "target")}
+_CHOICES = {"kind": ("sentence", "word"), "replaces": ("target", "pivot")}  # The first is the default.
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,10 @@ def _row(text: str, translation: str, direction: LanguagePair, kind: Kind) -> Ro
 
 
 def _checked(row: Row, place: str) -> Row:
+    row = row | {column: row[column].lower() or choices[0] for column, choices in _CHOICES.items()}
     for column, choices in _CHOICES.items():
-        if row[column].lower() not in choices:
+        if row[column] not in choices:
             raise AdaptError(f"{place}: `{column}` is {row[column][:40]!r}. Write {' or '.join(choices)}.")
     if not (row["pivot"] and row["target"]):
         raise AdaptError(f"{place}: `pivot` or `target` is empty. Fill it in, or remove the row.")
-    return row | {column: row[column].lower() for column in _CHOICES}
+    return row

@@ -108,7 +108,7 @@ def _translate_tab(model: ServedModel, corrections: Corrections | None, limit: R
             button = gr.Button("Translate", variant="primary")
         with gr.Column():
             label = "Translation (you can correct it here)" if corrections else "Translation"
-            translation = gr.Textbox(label=label, lines=3, interactive=bool(corrections), buttons=["copy"])
+            translation = gr.Textbox(label=label, lines=3, interactive=bool(corrections))
             save = gr.Button("Save as the right translation", visible=bool(corrections))
     notice = _notice()
     asked = gr.State()

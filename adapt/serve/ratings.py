@@ -94,22 +94,22 @@ class Ratings:
         return min(waiting, key=lambda each: counts[each.id], default=None)
 
     def table(self, model: Path) -> Table:
-        """Sum up the ratings of this model, with a row for each opponent and language.
+        """Sum up the ratings, with a row for each version, opponent and language. `model` is this version.
 
         The unit is a sentence, which goes to the side that more of its raters chose. More raters of the same
         few sentences therefore do not narrow the interval. Ties are left out of the share, as in a sign test.
         """
         comparisons, answers = self.comparisons(), self.answers()
         version = model_version(model) if answers else None
-        margins: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        margins: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
         for (key, _), answer in answers.items():
-            each = comparisons.get(key)
-            if each and each.version == version:
+            if each := comparisons.get(key):
+                name = "this version" if each.version == version else f"an earlier version ({each.version})"
                 vote = 0 if answer == SAME else 1 if answer == each.ours else -1
-                margins[each.against, each.into][each.sentence] += vote
-        header = ["against", "into", "won", "tied", "lost", "share won (95% interval)", "verdict"]
-        rows = [[*names, *_outcome(list(margins[names].values()))] for names in sorted(margins)]
-        return Table("People's judgements: blind ratings of this model's translations", header, rows)
+                margins[name, each.against, each.into][each.sentence] += vote
+        header = ["model", "against", "into", "won", "tied", "lost", "share won (95% interval)", "verdict"]
+        rows = [[*names, *_outcome(list(margins[names].values()))] for names in sorted(margins, reverse=True)]
+        return Table("People's judgements: blind ratings of translations", header, rows)
 
 
 def parse_answer(text: str, place: str) -> str:

@@ -1,5 +1,6 @@
 """The model behind the page: it translates with the team's corrections, chats, and streams what it writes."""
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ Show = Callable[[str], object]
 # The same as the defaults of `adapt chat`.
 _REPLY_TOKENS = 512
 _TEMPERATURE = 0.8
+# A phone cannot redraw the page for every token of a fast model.
+_SECONDS_BETWEEN_UPDATES = 0.1
 
 
 def check_servable(folder: Path) -> None:
@@ -98,8 +101,10 @@ class ServedModel:
         result = self._worker.submit(write, show)
         result.add_done_callback(lambda _: texts.put(None))
         try:
-            # A text that already has a successor is skipped, so a slow page does not fall behind the model.
-            yield from (text for text in iter(texts.get, None) if texts.empty())
+            for text in iter(texts.get, None):
+                if texts.empty():  # Only the newest text is shown, so the page does not fall behind.
+                    yield text
+                    time.sleep(_SECONDS_BETWEEN_UPDATES)
             yield result.result()
         finally:
             has_left.set()

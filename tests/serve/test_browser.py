@@ -1,4 +1,4 @@
-import signal
+import re
 import sys
 from contextlib import contextmanager
 
@@ -9,6 +9,7 @@ from adapt.files import read_json
 from adapt.serve.review import Review
 from tests.projects import finish, free_port, start
 
+DRAFT = "This is the model's draft."
 MARKUP = "<img src=x onerror=alert(1)> **bold** {{value}} ${1+1}"
 
 
@@ -20,7 +21,7 @@ def server(run, **environment):
         assert address.startswith("http://127.0.0.1:"), finish(process)
         yield address
     finally:
-        process.send_signal(signal.SIGKILL)  # A correction must not depend on a clean exit.
+        process.kill()  # A correction must not depend on a clean exit.
         process.communicate()
 
 
@@ -39,12 +40,12 @@ def test_a_speaker_translates_corrects_chats_and_rates(run, program, tmp_path):
         box("Text").fill(text)
         press("Translate")
         expect(box("Notice")).to_have_value(notice)
-        return box("you can correct it here").input_value()
+        return box("you can correct it here")
 
     review = Review.open(run)
     (comparison,) = review.prepare_comparisons("person", review.directions[1], 1)
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=45_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         page, requests = browser.new_page(viewport={"width": 360, "height": 800}), []
@@ -52,9 +53,8 @@ def test_a_speaker_translates_corrects_chats_and_rates(run, program, tmp_path):
         with server(run) as first:
             page.goto(first)
             expect(page.locator("#about")).to_contain_text(findings(read_json(run / "report.json"))[0].text)
-            assert "ಹೊಳೆ" not in translate("We saw a river.", "This is the model's draft.")
-            translate("The river is wide.", "This is the model's draft.")
-            box("you can correct it here").fill(f"=ನದಿ ಅಗಲವಾಗಿದೆ. {MARKUP}")
+            expect(translate("We saw a river.", DRAFT)).not_to_have_value(re.compile("ಹೊಳೆ"))
+            translate("The river is wide.", DRAFT).fill(f"=ನದಿ ಅಗಲವಾಗಿದೆ. {MARKUP}")
             press("Save as the right translation")
             expect(box("Notice")).to_have_value("Saved. This text will get your translation from now on.")
             assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -77,8 +77,8 @@ def test_a_speaker_translates_corrects_chats_and_rates(run, program, tmp_path):
             press("Login")
             expect(box("Text")).to_be_visible()
             corrected = translate("The river is wide.", "A person saved this translation.")
-            assert corrected == f"=ನದಿ ಅಗಲವಾಗಿದೆ. {MARKUP}"
-            assert "ಹೊಳೆ" in translate("We saw a river.", "This is the model's draft.")
+            expect(corrected).to_have_value(f"=ನದಿ ಅಗಲವಾಗಿದೆ. {MARKUP}")
+            expect(translate("We saw a river.", DRAFT)).to_have_value(re.compile("ಹೊಳೆ"))
 
             press("Chat", "tab")
             box("Your message").fill(MARKUP)

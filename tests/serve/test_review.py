@@ -86,7 +86,7 @@ def test_blind_ratings_against_a_person_reach_the_report(run, trained, tmp_path,
 
     assert adapt("review", run, "--read", sheet, sheet) == 0
     assert len(rows_of(run / "ratings.csv")) == 10
-    expected = ["a person", "English", "0", "1", "9", "0% (0% to 30%)", "worse"]
+    expected = ["this version", "a person", "English", "0", "1", "9", "0% (0% to 30%)", "worse"]
     assert Ratings(run).table(run / "model").rows == [expected]
     assert trained.run(f"output={run}", "--until", "evaluation") == 0
     section = (run / "report.html").read_text().partition('<section id="ratings">')[2]
@@ -101,9 +101,9 @@ def test_ratings_count_sentences_and_only_for_the_version_that_was_rated(run, tm
         review.ratings.add_answers({first.id: first.ours, second.id: "same"}, str(rater))
     name = f"other ({model_version(other)})"
     assert review.ratings.table(review.model).rows == [
-        [name, "Kannada", "1", "1", "0", "", "too few to tell"]
+        ["this version", name, "Kannada", "1", "1", "0", "", "too few to tell"]
     ]
-    assert review.ratings.table(other).rows == []
+    assert review.ratings.table(other).rows[0][0] == f"an earlier version ({first.version})"
 
 
 def test_either_translation_comes_first_equally_often():
