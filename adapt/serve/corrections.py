@@ -91,15 +91,7 @@ class Corrections:
         return len(unseen)
 
     def glossary(self, direction: LanguagePair) -> Glossary:
-        rows = self._of(direction, "word")
-        glossary = Glossary((row["pivot"], row["target"]) for row in rows)
-        # A word also serves the other direction, but never overrules one that was corrected for it.
-        for row in rows:
-            if row["replaces"] == direction.writes:
-                glossary.add(
-                    row[direction.reads], row[direction.writes], into_pivot=direction.writes == "pivot"
-                )
-        return glossary
+        return Glossary.of_corrections(self._of(direction, "word"))
 
     def sentences(self, direction: LanguagePair) -> dict[str, str]:
         """Return the latest translation of each corrected text, by `sentence_key`."""
