@@ -158,7 +158,7 @@ def _words_tab(model: ServedModel, corrections: Corrections, limit: RateLimit) -
             word = _checked(word, "word", MAX_WORD_CHARACTERS)
             translation = _checked(translation, "translation", MAX_WORD_CHARACTERS)
             corrections.add(word, translation, model.directions[number], "word")
-            return _say("Saved. The word is in the glossary.")
+            return _say(f"Saved in the glossary: {word} = {translation}")
 
     save.click(correct_word, [word, translation, choice], notice)
 

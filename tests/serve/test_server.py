@@ -39,6 +39,13 @@ def test_answers_stream_and_a_full_context_forgets_the_oldest_turns(model):
     assert list(model.chat(turns))
 
 
+def test_a_corrected_sentence_is_used_within_a_longer_text(model, tmp_path):
+    corrections, direction = Corrections(tmp_path / "corrections.csv", model.directions), model.directions[0]
+    corrections.add("Please sit down.", "ಕುಳಿತುಕೊಳ್ಳಿ.", direction, "sentence")
+    *_, whole = model.translate("Please sit down.\nWe are eating.", direction, corrections)
+    assert whole == "ಕುಳಿತುಕೊಳ್ಳಿ.\n" + model.translator.translate(["We are eating."], "kan")[0]
+
+
 def test_input_is_limited_and_no_file_is_served(model, tmp_path, monkeypatch):
     monkeypatch.setattr(page_module, "REQUESTS_PER_MINUTE", 3)
     monkeypatch.setenv("GRADIO_ALLOWED_PATHS", str(tmp_path))
