@@ -12,9 +12,14 @@ from dataclasses import dataclass
 
 _MAX_DROPPED = 2  # An ending may replace this many of a base's last letters.
 _MIN_STEM = 3
+_MAX_ENDING = 24
 _MIN_WORDS = 4  # A rule that fewer words follow is a coincidence.
+_MIN_STRENGTH = 0.7  # Relative to the rules for the other end of the word.
 _LETTER_COST = 1.1  # The log odds against each letter of an ending, so that the longer stem wins.
-_MIN_STEM_WITHOUT_RULE = 5  # A stem of this length rarely matches by chance.
+# Without a rule as evidence, a shorter stem, or a smaller part of the word, often matches by chance.
+_MIN_STEM_WITHOUT_RULE = 5
+_MIN_SHARE_WITHOUT_RULE = 0.35
+_MAX_STEM = 20
 
 Rules = dict[str, dict[str, int]]
 """For each ending and the letters that it replaces, the number of words that are formed in this way."""
@@ -29,8 +34,11 @@ class Inflection:
 
     @classmethod
     def learn(cls, words: Sequence[str], bases: Collection[str]) -> "Inflection":
-        backwards = _learn_rules([word[::-1] for word in words], {base[::-1] for base in bases})
-        return cls(_learn_rules(words, bases), backwards)
+        endings = _learn_rules(words, bases)
+        prefixes = _learn_rules([word[::-1] for word in words], {base[::-1] for base in bases})
+        # Words also rhyme by chance, so an end of the word that has only weak rules is not inflected.
+        least = _MIN_STRENGTH * max(_strength(endings), _strength(prefixes))
+        return cls(*(rules if _strength(rules) >= least else {} for rules in (endings, prefixes)))
 
     def bases(self, word: str, known: Container[str]) -> list[str]:
         """Return the known words that `word` may be a form of, with the most likely first."""
@@ -44,7 +52,8 @@ class Inflection:
         """Return the most likely base. If no rule fits, return the longest known word inside `word`."""
         if bases := self.bases(word, known):
             return bases[0]
-        for length in range(min(len(word), 20) - 1, _MIN_STEM_WITHOUT_RULE - 1, -1):
+        shortest = max(_MIN_STEM_WITHOUT_RULE, math.ceil(_MIN_SHARE_WITHOUT_RULE * len(word)))
+        for length in range(min(len(word), _MAX_STEM), shortest - 1, -1):
             for start in range(len(word) - length + 1):
                 if word[start : start + length] in known:
                     return word[start : start + length]
@@ -57,6 +66,11 @@ def affix(word: str, base: str) -> str:
     return "-" + word[start:][-3:] if start >= end else word[: len(word) - end][:3] + "-"
 
 
+def _strength(rules: Rules) -> int:
+    """Return how many words the ten most productive rules explain."""
+    return sum(sorted(count for each in rules.values() for count in each.values())[-10:])
+
+
 def _shared_start(first: str, second: str) -> int:
     length = min(len(first), len(second))
     return next((position for position in range(length) if first[position] != second[position]), length)
@@ -64,7 +78,9 @@ def _shared_start(first: str, second: str) -> int:
 
 def _readings(word: str, rules: Rules) -> Iterator[tuple[float, str, str]]:
     """Yield a score, the stem and the replaced letters for each rule that fits the word."""
-    for cut in range(_MIN_STEM, len(word)):
+    # A long ending is evidence enough for a stem that is one letter too short.
+    shortest = _MIN_STEM - 1 if len(word) > _MIN_STEM + 1 else _MIN_STEM
+    for cut in range(max(shortest, len(word) - _MAX_ENDING), len(word)):
         for dropped, count in rules.get(word[cut:], {}).items():
             yield math.log(count) - _LETTER_COST * (len(word) - cut), word[:cut], dropped
 
@@ -77,7 +93,7 @@ def _learn_rules(words: Sequence[str], bases: Collection[str]) -> Rules:
     readings = [
         [
             (word[cut:], dropped)
-            for cut in range(_MIN_STEM, len(word))
+            for cut in range(max(_MIN_STEM, len(word) - _MAX_ENDING), len(word))
             for dropped in by_stem.get(word[:cut], ())
             if len(dropped) < len(word) - cut and not dropped.startswith(word[cut])
         ]

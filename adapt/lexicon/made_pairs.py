@@ -5,10 +5,11 @@ language. Train only towards the real side: the made side teaches what words mea
 """
 
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from adapt.corpus import Pair
-from adapt.lexicon.one_way_table import Clause, WordTable, split_clauses
+from adapt.lexicon.one_way_table import Clause, WordTable, cues, split_clauses
 from adapt.lexicon.word_tables import WordTables
 from adapt.lexicon.words import WORD, fold
 
@@ -56,13 +57,24 @@ def matching_terms(tables: WordTables, pair: Pair, into_pivot: bool) -> list[tup
     return list(terms.items())
 
 
+def _add_companions(table: WordTable, text: str, cues: Sequence[str], rng: random.Random) -> str:
+    patterns = table.companions.shares or {"_": 1}
+    weights = [share * table.companions.factor(pattern, cues) for pattern, share in patterns.items()]
+    return rng.choices(list(patterns), weights)[0].replace("_", text)
+
+
 def _imitate(table: WordTable, sentence: str, rng: random.Random) -> tuple[str, float]:
     """Return the sentence with the words, affixes and word order of the other language, and its coverage."""
     clauses, known, total = [], 0, 0
     for words, mark in split_clauses(sentence):
         translated = list(table.translate(words, rng))
-        texts = {each.position: each.text for each in translated if each.text}
-        order = table.order.arrange([fold(word) for word in words], list(texts), rng)
+        folded = [fold(word) for word in words]
+        texts = {
+            position: _add_companions(table, text, [*cues(folded, position), f"={fold(text)}"], rng)
+            for position, text, _ in translated
+            if text
+        }
+        order = table.order.arrange(folded, list(texts), rng)
         clauses.append(Clause([texts[position] for position in order], mark))
         known += sum(each.known_words for each in translated)
         total += len(words)

@@ -9,11 +9,14 @@ import regex
 
 from adapt.lexicon.inflection import Inflection, affix
 from adapt.lexicon.spelling import Spelling
+from adapt.lexicon.tendencies import Tendencies
 from adapt.lexicon.word_order import WordOrder
 from adapt.lexicon.words import WORD, fold
 
 MAX_PHRASE_WORDS = 3
-_NUMBER = regex.compile(r"\d+(?:[.,:]\d+)*%?")
+_MIN_GLOSSED = 0.2  # The gloss leaves out a function word whose best translation is less likely than this.
+_NUMBER = regex.compile(r"\d+(?:[-.,:/]\d+)*%?")
+_HYPHENS = ("-", "\u2010", "\u2011")
 _SHARPNESS = 1.6  # A random choice favours the likely translations by this power, since the rest are noisy.
 
 
@@ -42,8 +45,9 @@ class WordTable:
     """The frequent source words that often have no word of their own, and how often they have one."""
     forms: dict[str, dict[str, float]]
     """The inflected forms of each base, as they are usually written, and their counts in the text."""
-    affix_odds: dict[str, dict[str, float]]
-    """For each cue in the source, how many times more likely it makes each affix."""
+    affixes: Tendencies
+    companions: Tendencies
+    """The function words that stand around a translation and translate nothing, as in "of the _"."""
     final_marks: dict[str, str]
     inflection: Inflection
     spelling: Spelling
@@ -69,8 +73,10 @@ class WordTable:
                 (each for each in phrases if " ".join(each) in self.translations), [folded[position]]
             )
             source = " ".join(phrase)
-            entry = self.entry_for(source)
-            if self.function_words.get(source, 1) < (rng.random() if rng else 0.5):
+            # A name that the table lacks is not a form of some other word.
+            is_name = position > 0 and words[position].istitle()
+            entry = source if is_name else self.entry_for(source)
+            if self._leaves_out(source, rng):
                 yield Translated(position, "", 1)
             elif entry in self.translations:
                 base = _choose(self.translations[entry], rng)
@@ -85,18 +91,22 @@ class WordTable:
         text = text[:-1] + self.final_marks.get(text[-1:], text[-1:])
         return text[:1].title() + text[1:]
 
+    def _leaves_out(self, word: str, rng: random.Random | None) -> bool:
+        if word not in self.function_words:
+            return False
+        if rng:
+            return rng.random() >= self.function_words[word]
+        return self.function_words[word] * max(self.look_up(word).values(), default=0) < _MIN_GLOSSED
+
     def _inflect(self, base: str, cues: Sequence[str], rng: random.Random | None) -> str:
-        weights = dict(self.forms.get(base, {base: 1}))
-        for form in weights:
-            ending = affix(fold(form), base)
-            for cue in cues:
-                weights[form] *= self.affix_odds.get(cue, {}).get(ending, 1)
+        forms = self.forms.get(base, {base: 1})
+        weights = {form: n * self.affixes.factor(affix(fold(form), base), cues) for form, n in forms.items()}
         return _choose(weights, rng)
 
     def _spell(self, word: str) -> str:
         # Abbreviations usually stay in their own script.
         spelled = None if word.isupper() else self.spelling.spell(fold(word))
-        return spelled.title() if spelled else word
+        return spelled.capitalize() if spelled else word
 
 
 def split_clauses(sentence: str) -> list[Clause]:
@@ -104,8 +114,7 @@ def split_clauses(sentence: str) -> list[Clause]:
     clauses, words, end = [], list[str](), 0
     for match in matches:
         gap = sentence[end : match.start()]
-        # A single mark between two words, such as a hyphen or an apostrophe, does not end the clause.
-        if gap.strip() and (len(gap) > 1 or not words):
+        if gap.strip() and not (words and gap in _HYPHENS):
             clauses.append(Clause(words, gap))
             words = []
         words.append(match.group())
@@ -116,7 +125,12 @@ def split_clauses(sentence: str) -> list[Clause]:
 def cues(words: Sequence[str], position: int) -> list[str]:
     """Return what may decide the affix of a word's translation: the word, its ending and the words before."""
     word = words[position]
-    return [word, f"-{word[-2:]}", *(f"{before} _" for before in words[max(position - 2, 0) : position])]
+    return [
+        word,
+        f"-{word[-2:]}",
+        f"-{word[-4:]}",
+        *(f"{before} _" for before in words[max(position - 2, 0) : position]),
+    ]
 
 
 def _choose(weights: dict[str, float], rng: random.Random | None) -> str:

@@ -5,6 +5,7 @@ the same time finds the word pairs that are spellings of each other, not transla
 Statistical Model for Unsupervised and Semi-supervised Transliteration Mining", 2012).
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,46 +15,79 @@ import numpy as np
 _MAX_LETTERS = 14
 _MAX_WORDS = 6000
 _EM_ITERATIONS = 8
-_MIN_EXAMPLES = 2
+_MAX_PIECES = 4
+_BEAM = 5
+_KEPT_SHARE = 0.5
+_HISTORY = 3
+_FLUENCY_WEIGHT = 0.6
 
 
 @dataclass
 class Spelling:
-    """What a letter is written as, in each of its contexts."""
+    """A model of what each letter is written as, and one of how words look in the other script."""
 
-    letters: dict[str, str]
+    pieces: dict[str, dict[str, int]]
+    """For a letter, alone and with the next one, how often it was written as each piece."""
+    sequences: dict[str, int]
+    """How many words of the other script have each short sequence of letters. Spaces mark a word's ends."""
 
     @classmethod
-    def learn(cls, word_pairs: Sequence[tuple[str, str]]) -> "Spelling":
+    def learn(cls, word_pairs: Sequence[tuple[str, str]], output_words: Sequence[str]) -> "Spelling":
         """Learn from translations of single words. Only some of them need to be spellings."""
         usable = [
             (source, output)
             for source, output in word_pairs
             if max(len(source), len(output)) <= min(_MAX_LETTERS, 2 * len(source))
-        ][:_MAX_WORDS]
-        counts: dict[str, Counter[str]] = defaultdict(Counter)
-        for source, pieces in _align_letters(usable) if usable else ():
-            for position, piece in enumerate(pieces):
-                for context in _contexts(source, position, "".join(pieces[:position])):
-                    counts[context][piece] += 1
-        best = {context: pieces.most_common(1)[0] for context, pieces in counts.items()}
-        return cls({context: piece for context, (piece, count) in best.items() if count >= _MIN_EXAMPLES})
+        ]
+        if not usable:
+            return cls({}, {})
+        pieces: dict[str, Counter[str]] = defaultdict(Counter)
+        for source, written in _align_letters(usable[:_MAX_WORDS]):
+            for position, piece in enumerate(written):
+                pieces[source[position]][piece] += 1
+                pieces[f"{source} "[position : position + 2]][piece] += 1
+        sequences = Counter(
+            word[start : start + length]
+            for word in (f" {word} " for word in output_words)
+            for length in range(_HISTORY + 2)
+            for start in range(len(word) - length + 1)
+        )
+        return cls({key: dict(counts.most_common(8)) for key, counts in pieces.items()}, dict(sequences))
 
     def spell(self, word: str) -> str | None:
-        """Return the word in the other script, or None if the table knows too few of its letters."""
-        if 2 * sum(letter in self.letters for letter in word) <= len(word):
+        """Return the word in the other script, or None if it is too long or its letters are unknown."""
+        if len(word) > 3 * _MAX_LETTERS or 2 * sum(letter in self.pieces for letter in word) <= len(word):
             return None
-        written = ""
+        beam = [(0.0, " ")]
         for position in range(len(word)):
-            contexts = _contexts(word, position, written)
-            written += next((self.letters[each] for each in contexts if each in self.letters), "")
-        return written or None
+            options = self._options(f"{word} "[position : position + 2])
+            longer = (
+                (score + cost + self._fluency(written, piece), written + piece)
+                for score, written in beam
+                for cost, piece in options
+            )
+            beam = sorted(longer, reverse=True)[:_BEAM]
+        _, best = max((score + self._fluency(written, " "), written) for score, written in beam)
+        return best.strip() or None
 
+    def _options(self, letters: str) -> list[tuple[float, str]]:
+        """Return the likely pieces for the first of two letters, with their log weights."""
+        alone, in_context = self.pieces.get(letters[0], {"": 1}), self.pieces.get(letters, {})
+        total = sum(alone.values())
+        weights = Counter(in_context) + Counter({piece: 5 * count / total for piece, count in alone.items()})
+        return [(math.log(weight), piece) for piece, weight in weights.most_common(_MAX_PIECES)]
 
-def _contexts(word: str, position: int, written: str) -> list[str]:
-    """Return a letter with less and less of what was written before it and of the letters after it."""
-    last, rest = written[-1:], word[position : position + 3].ljust(3)
-    return [f"{last}<{rest}", f"{last}<{rest[:2]}", f"{last}<{rest[0]}", rest[:2], rest[0]]
+    def _fluency(self, written: str, piece: str) -> float:
+        """Return the weighted log of how much more likely `piece` is after `written` than anywhere."""
+        count, score = self.sequences.get, 0.0
+        for letter in piece:
+            probability = anywhere = count(letter, 1) / count("", 1)
+            for length in range(1, min(len(written), _HISTORY) + 1):
+                history = written[-length:]
+                probability = (count(history + letter, 0) + 10 * probability) / (count(history, 0) + 10)
+            score += math.log(probability / anywhere)
+            written += letter
+        return _FLUENCY_WEIGHT * score
 
 
 def _align_letters(word_pairs: Sequence[tuple[str, str]]) -> list[tuple[str, list[str]]]:
@@ -88,8 +122,11 @@ def _align_letters(word_pairs: Sequence[tuple[str, str]]) -> list[tuple[str, lis
         counts = np.bincount(cells.ravel(), steps.ravel(), table.size).reshape(shape)
         table = counts / (counts.sum(1, keepdims=True) + 1)
 
+    # The better half of the spellings is kept. The others often have an ending that the source lacks.
+    found = np.flatnonzero(likelihood > 10 * by_chance)
+    fit = np.log(likelihood[found] / by_chance[found]) / (source_ends + output_ends)[found]
     aligned = []
-    for row in np.flatnonzero(likelihood > 10 * by_chance):
+    for row in found[np.argsort(-fit)][: math.ceil(_KEPT_SHARE * len(found))]:
         written, start = [], 0
         for i in range(source_ends[row]):
             length = steps[row, i, :, start].argmax()

@@ -6,7 +6,7 @@ A word's translations are its own links, smoothed with those of its base and wit
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import regex
@@ -16,8 +16,9 @@ from adapt.lexicon.align import align
 from adapt.lexicon.inflection import Inflection, affix
 from adapt.lexicon.one_way_table import MAX_PHRASE_WORDS, WordTable, cues
 from adapt.lexicon.spelling import Spelling
+from adapt.lexicon.tendencies import Tendencies
 from adapt.lexicon.word_order import Links, WordOrder
-from adapt.lexicon.words import WORD, count_matrix, count_words, fold
+from adapt.lexicon.words import WORD, count_matrix, count_words, fold, folded_words
 
 # These limits keep time and memory the same however large the corpus is.
 _MAX_LINKS = 25_000_000
@@ -27,15 +28,19 @@ _WORDS_FOR_RULES = 30_000
 _PAIRS_FOR_GRAMMAR = 12_000
 _MAX_TRANSLATIONS = 6
 _MAX_FORMS = 12
+_MAX_AFFIXES = 500
+_MAX_COMPANIONS = 30
+_WORDS_FOR_SPELLING = 20_000
 
-# These were chosen on held-out pairs and on Samanantar.
+# These were chosen on held-out pairs in Kannada and Kinyarwanda, and on Samanantar.
 _MIN_ASSOCIATION = 0.03
-_DICTIONARY_LINKS = 3.0  # The dictionary counts as much as this many links.
+_DISCOUNT = 0.7  # This is taken off each count of links, because a single link is often wrong.
+_DICTIONARY_LINKS = 5.0  # The dictionary counts as much as this many links.
 _BASE_LINKS = 3.0  # For an inflected word, its base's translations count as much as this many links.
+_COMMON_WORD = 300  # A translation that is more frequent than this gains nothing more.
 _FILLER_SHARE = 0.004  # A word in this share of the entries, such as "to" in "to run", is not translated.
-_FUNCTION_SHARE = 0.001
-_FULL_LINK_RATE = 0.5
-_CUE_PRIOR = 3.0
+_FUNCTION_SHARE = 0.001  # A function word is at least this share of all words.
+_FULL_LINK_RATE = 0.5  # The aligner misses links, so a word that is linked this often is always translated.
 
 Weights = dict[str, Counter[str]]
 
@@ -55,7 +60,7 @@ class _Language:
                 self.spellings[folded[word]] = word
         self.sentences = [[folded[word] for word in WORD.findall(sentence)] for sentence in sentences]
         self.final_marks = [sentence.rstrip()[-1:] for sentence in sentences]
-        self.entries = _without_fillers([[*map(fold, WORD.findall(entry))] for entry in entries])
+        self.entries = _without_fillers([folded_words(entry) for entry in entries])
 
         self.headwords = {entry for entry in self.entries if " " not in entry}
         known = self.headwords | {word for word, count in self.counts.items() if count > 1}
@@ -128,23 +133,41 @@ def _link_words(left: _Language, right: _Language) -> list[Links]:
         # Between equal words, the one at a similar place in its sentence wins.
         apart = np.subtract.outer(np.arange(len(first)) / len(first), np.arange(len(second)) / len(second))
         grid = scores[found] * (keys[found] == wanted) * (1 - np.abs(apart) / 2)
-        best, best_back = grid.argmax(1).tolist(), grid.argmax(0).tolist()
-        links.append([(i, j) for i, j in enumerate(best) if best_back[j] == i and grid[i, j]])
+        links.append(_best_links(grid))
     return links
+
+
+def _best_links(scores: np.ndarray) -> Links:
+    """Link the best match, then the best among the words that are left, and so on (Melamed, 2000)."""
+    rows, columns = scores.nonzero()
+    order = np.argsort(-scores[rows, columns], kind="stable")
+    links: dict[int, int] = {}
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in links and column not in links.values():
+            links[row] = column
+    return sorted(links.items())
 
 
 def _learn_table(source: _Language, output: _Language, links: Sequence[Links]) -> WordTable:
     sentences = list(zip(source.sentences, output.sentences, links, strict=True))
     linked = Counter((words[i], outputs[j]) for words, outputs, each in sentences for i, j in each)
     sample = sentences[:: 1 + len(sentences) // _PAIRS_FOR_GRAMMAR]
+    output_function_words = _function_words(output, Counter({(b, a): n for (a, b), n in linked.items()}))
+    affixes = (
+        (cues(words, i), affix(outputs[j], output.bases[outputs[j]]))
+        for words, outputs, each in sample
+        for i, j in each
+    )
+    common_words = [word for word, _ in output.counts.most_common(_WORDS_FOR_SPELLING)]
     return WordTable(
         translations=_translations(source, output, linked),
         function_words=_function_words(source, linked),
         forms=output.forms(),
-        affix_odds=_affix_odds(sample, output),
+        affixes=Tendencies.learn(affixes, _MAX_AFFIXES),
+        companions=Tendencies.learn(_companions(sample, output_function_words), _MAX_COMPANIONS),
         final_marks=_final_marks(source, output),
         inflection=source.inflection,
-        spelling=Spelling.learn(_possible_spellings(source, output, linked)),
+        spelling=Spelling.learn(_possible_spellings(source, output, linked), common_words),
         order=WordOrder.learn((words, each) for words, _, each in sample),
     )
 
@@ -163,7 +186,8 @@ def _translations(
         for base in {**by_base, **from_dictionary}
     }
     for word, counts in by_word.items():
-        table[word] = _smoothed(counts, table[source.bases[word]], _BASE_LINKS)
+        if source.bases[word] != word or word not in from_dictionary:
+            table[word] = _smoothed(counts, table[source.bases[word]], _BASE_LINKS)
     return table
 
 
@@ -175,8 +199,15 @@ def _dictionary_weights(source: _Language, output: _Language) -> dict[str, dict[
         words = translation.split()
         if entry and words and entry.count(" ") < MAX_PHRASE_WORDS and len(words) <= MAX_PHRASE_WORDS:
             frequency = min(output.base_counts.get(word, 0) for word in words)
-            weight = (min(frequency, 300) + 0.3) ** 0.6 / senses[translation] ** 0.3 / len(words) ** 2.5
+            weight = (
+                (min(frequency, _COMMON_WORD) + 0.3) ** 0.6 / senses[translation] ** 0.7 / len(words) ** 2.5
+            )
             weights[entry][translation] += weight
+    # A dictionary may list an inflected form, such as "running", with only its rare senses.
+    for entry in sorted(weights, key=len):
+        for base in source.inflection.bases(entry, weights)[:1]:
+            for translation, weight in list(weights[base].items()):
+                weights[entry][translation] += weight / 2
     return weights
 
 
@@ -184,7 +215,8 @@ def _smoothed(
     counts: Mapping[str, float], prior: Mapping[str, float], prior_count: float
 ) -> dict[str, float]:
     """Return the most likely translations, when the prior counts as much as `prior_count` links."""
-    weights, prior_total = dict(counts), sum(prior.values())
+    weights = {translation: count - _DISCOUNT for translation, count in counts.items()}
+    prior_total = sum(prior.values())
     for translation, weight in prior.items():
         weights[translation] = weights.get(translation, 0) + prior_count * weight / prior_total
     best = sorted(weights, key=weights.__getitem__, reverse=True)[:_MAX_TRANSLATIONS]
@@ -202,27 +234,18 @@ def _function_words(source: _Language, linked: Counter[tuple[str, str]]) -> dict
     return {word: round(rate, 2) for word, rate in rates.items() if rate < 1}
 
 
-def _affix_odds(
-    sentences: Iterable[tuple[list[str], list[str], Links]], output: _Language
-) -> dict[str, dict[str, float]]:
-    counts: Weights = defaultdict(Counter)
-    overall = Counter[str]()
+def _companions(
+    sentences: Iterable[tuple[list[str], list[str], Links]], function_words: Container[str]
+) -> Iterator[tuple[list[str], str]]:
+    """Yield the cues of each linked word, and the unlinked function words next to its translation."""
     for words, outputs, links in sentences:
+        unlinked = {j: word for j, word in enumerate(outputs) if word in function_words}
+        for _, j in links:
+            unlinked.pop(j, None)
         for i, j in links:
-            ending = affix(outputs[j], output.bases[outputs[j]])
-            overall[ending] += 1
-            for cue in cues(words, i):
-                counts[cue][ending] += 1
-    total = overall.total()
-    odds = {}
-    for cue, endings in counts.items():
-        share = endings.total() / total
-        if endings.total() >= 2 * _CUE_PRIOR:
-            odds[cue] = {
-                ending: round((endings[ending] + _CUE_PRIOR) / (overall[ending] * share + _CUE_PRIOR), 2)
-                for ending in [*endings, "-"]
-            }
-    return odds
+            before = unlinked.pop(j - 1, "")
+            pattern = f"{unlinked.pop(j - 2, '') if before else ''} {before} _"
+            yield [*cues(words, i), f"={outputs[j]}"], pattern.strip()
 
 
 def _final_marks(source: _Language, output: _Language) -> dict[str, str]:
