@@ -14,7 +14,7 @@ from adapt.lexicon.word_order import WordOrder
 from adapt.lexicon.words import WORD, fold
 
 MAX_PHRASE_WORDS = 3
-_MIN_GLOSSED = 0.2  # The gloss leaves out a function word whose best translation is less likely than this.
+_MIN_GLOSSED = 0.1  # The gloss leaves out a function word whose best translation is less likely than this.
 _NUMBER = regex.compile(r"\d+(?:[-.,:/]\d+)*%?")
 _HYPHENS = ("-", "\u2010", "\u2011")
 _SHARPNESS = 1.6  # A random choice favours the likely translations by this power, since the rest are noisy.
@@ -42,13 +42,14 @@ class WordTable:
     translations: dict[str, dict[str, float]]
     """For each source word or phrase, the probabilities of base forms, with the most likely first."""
     function_words: dict[str, float]
-    """The frequent source words that often have no word of their own, and how often they have one."""
+    """The source words that are very frequent or often left out, and how often they are translated."""
     forms: dict[str, dict[str, float]]
     """The inflected forms of each base, as they are usually written, and their counts in the text."""
     affixes: Tendencies
     companions: Tendencies
     """The function words that stand around a translation and translate nothing, as in "of the _"."""
     final_marks: dict[str, str]
+    """The marks that end a sentence, if the other language writes them differently."""
     inflection: Inflection
     spelling: Spelling
     order: WordOrder
@@ -86,9 +87,10 @@ class WordTable:
             position += len(phrase)
 
     def join(self, clauses: Sequence[Clause]) -> str:
-        text = "".join(" ".join(filter(None, words)) + mark for words, mark in clauses)
+        """Return the clauses as a sentence, with the marks of the other language and a capital letter."""
+        marks = str.maketrans(self.final_marks)
+        text = "".join(" ".join(filter(None, words)) + mark.translate(marks) for words, mark in clauses)
         text = " ".join(text.split())
-        text = text[:-1] + self.final_marks.get(text[-1:], text[-1:])
         return text[:1].title() + text[1:]
 
     def _leaves_out(self, word: str, rng: random.Random | None) -> bool:
@@ -110,6 +112,7 @@ class WordTable:
 
 
 def split_clauses(sentence: str) -> list[Clause]:
+    """Split at punctuation. A hyphen between two words counts as a space."""
     matches = sorted([*WORD.finditer(sentence), *_NUMBER.finditer(sentence)], key=lambda match: match.start())
     clauses, words, end = [], list[str](), 0
     for match in matches:
@@ -125,11 +128,14 @@ def split_clauses(sentence: str) -> list[Clause]:
 def cues(words: Sequence[str], position: int) -> list[str]:
     """Return what may decide the affix of a word's translation: the word, its ending and the words before."""
     word = words[position]
+    second_last, last = ["^", "^", *words[max(position - 2, 0) : position]][-2:]
     return [
         word,
         f"-{word[-2:]}",
         f"-{word[-4:]}",
-        *(f"{before} _" for before in words[max(position - 2, 0) : position]),
+        f"{last} _",
+        f"{second_last} _ _",
+        f"-{second_last[-2:]} _ _",
     ]
 
 

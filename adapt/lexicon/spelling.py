@@ -45,7 +45,9 @@ class Spelling:
         for source, written in _align_letters(usable[:_MAX_WORDS]):
             for position, piece in enumerate(written):
                 pieces[source[position]][piece] += 1
-                pieces[f"{source} "[position : position + 2]][piece] += 1
+                # The end of a word is no context, because it would teach the endings that names carry.
+                if position + 1 < len(source):
+                    pieces[source[position : position + 2]][piece] += 1
         sequences = Counter(
             word[start : start + length]
             for word in (f" {word} " for word in output_words)
@@ -60,7 +62,7 @@ class Spelling:
             return None
         beam = [(0.0, " ")]
         for position in range(len(word)):
-            options = self._options(f"{word} "[position : position + 2])
+            options = self._options(word[position : position + 2])
             longer = (
                 (score + cost + self._fluency(written, piece), written + piece)
                 for score, written in beam

@@ -40,6 +40,8 @@ _BASE_LINKS = 3.0  # For an inflected word, its base's translations count as muc
 _COMMON_WORD = 300  # A translation that is more frequent than this gains nothing more.
 _FILLER_SHARE = 0.004  # A word in this share of the entries, such as "to" in "to run", is not translated.
 _FUNCTION_SHARE = 0.001  # A function word is at least this share of all words.
+_MIN_FUNCTION_COUNT = 20
+_VERY_FREQUENT_SHARE = 0.005  # Such a word is a function word even if it is always translated.
 _FULL_LINK_RATE = 0.5  # The aligner misses links, so a word that is linked this often is always translated.
 
 Weights = dict[str, Counter[str]]
@@ -49,7 +51,8 @@ class _Language:
     """One side of the pairs and of the dictionary, with the words of that language's text."""
 
     def __init__(self, sentences: Sequence[str], entries: Sequence[str], text: Iterable[str]) -> None:
-        written = count_words(sentences, _MAX_TEXT_WORDS * 10) + count_words(text, _MAX_TEXT_WORDS)
+        sentence_words = [WORD.findall(sentence) for sentence in sentences]
+        written = Counter(itertools.chain(*sentence_words)) + count_words(text, _MAX_TEXT_WORDS)
         folded = {word: fold(word) for word in written}
         self.counts = Counter[str]()
         self.spellings: dict[str, str] = {}
@@ -58,7 +61,7 @@ class _Language:
             # Any word has a capital at the start of a sentence, so a name is one that nearly always has it.
             if folded[word] not in self.spellings or (word == folded[word] and 5 * count > self.counts[word]):
                 self.spellings[folded[word]] = word
-        self.sentences = [[folded[word] for word in WORD.findall(sentence)] for sentence in sentences]
+        self.sentences = [[folded[word] for word in words] for words in sentence_words]
         self.final_marks = [sentence.rstrip()[-1:] for sentence in sentences]
         self.entries = _without_fillers([folded_words(entry) for entry in entries])
 
@@ -229,9 +232,14 @@ def _function_words(source: _Language, linked: Counter[tuple[str, str]]) -> dict
     link_counts = Counter[str]()
     for (word, _), count in linked.items():
         link_counts[word] += count
-    least = max(_FUNCTION_SHARE * counts.total(), 20)
+    total = counts.total()
+    least = max(_FUNCTION_SHARE * total, _MIN_FUNCTION_COUNT)
     rates = {word: link_counts[word] / n / _FULL_LINK_RATE for word, n in counts.items() if n >= least}
-    return {word: round(rate, 2) for word, rate in rates.items() if rate < 1}
+    return {
+        word: min(round(rate, 2), 1)
+        for word, rate in rates.items()
+        if rate < 1 or counts[word] > _VERY_FREQUENT_SHARE * total
+    }
 
 
 def _companions(
@@ -263,13 +271,15 @@ def _possible_spellings(
     source: _Language, output: _Language, linked: Counter[tuple[str, str]]
 ) -> list[tuple[str, str]]:
     """Return linked words, the likely names first. There are none if the languages share their script."""
-    letters = [Counter("".join(itertools.chain(*side.sentences[:1000]))) for side in (source, output)]
-    if 2 * (letters[0] & letters[1]).total() > min(each.total() for each in letters):
+    letters, other_letters = (Counter("".join(itertools.chain(*side.sentences))) for side in (source, output))
+    if 2 * (letters & other_letters).total() > min(letters.total(), other_letters.total()):
         return []
+    # A text also quotes words in the other script, and those need no spelling.
+    own = set(letters - other_letters)
 
     def doubt(pair: tuple[str, str]) -> tuple[bool, float]:
         word, translation = pair
         is_name = source.spellings[word] != word or output.spellings[translation] != translation
         return not is_name, -linked[pair] / max(source.counts[word], output.counts[translation])
 
-    return sorted((pair for pair in linked if set(pair[0]).isdisjoint(pair[1])), key=doubt)
+    return sorted((pair for pair in linked if own.issuperset(pair[0]) and own.isdisjoint(pair[1])), key=doubt)

@@ -22,7 +22,7 @@ Links = list[tuple[int, int]]
 _MAX_SKIPPED = 2  # Two linked words are neighbours if at most this many words are between them.
 _DAMPING = 4.0
 _MIN_WEIGHT = 0.005
-_NOISE = 0.25
+_NOISE = 0.25  # This varies the order where the model is unsure.
 
 
 @dataclass
@@ -57,9 +57,7 @@ class WordOrder:
         for left, right in itertools.pairwise(kept):
             weights = [self.weights.get(feature, (0, 0)) for feature in _features(words, left, right)]
             swap, distance = map(sum, zip(*weights, strict=True))
-            swaps.append(
-                swap * (1 + rng.gauss(0, _NOISE)) > abs(rng.gauss(0, _NOISE)) - _NOISE / 2 * bool(swap)
-            )
+            swaps.append(bool(self.weights) and swap + rng.gauss(0, _NOISE) > 0)
             distances.append(distance + rng.gauss(0, _NOISE / 2))
 
         order, spans = [], [(0, len(kept) - 1)] if kept else []
