@@ -27,6 +27,13 @@ def held_out_by_language(
     return {code: sample_of(texts[code], limit) for code in languages if code in texts}
 
 
+def language_of(text: str, languages: Sequence[str]) -> str | None:
+    """Return which of the recipe's languages a target text is in, if its script shows that."""
+    if len(languages) == 1:
+        return languages[0]
+    return _only_language_in_script(text, {code: usual_scripts([code]) for code in languages})
+
+
 def _only_language_in_script(text: str, scripts: Mapping[str, set[str]]) -> str | None:
     """Return the only language that uses the text's script. A language with no known script fits any."""
     for script, _ in count_scripts(Counter(text[:_SCRIPT_SAMPLE_CHARACTERS])).most_common(1):

@@ -91,7 +91,7 @@ class Corpus:
 
     def indexed_pairs(self) -> Sequence[Pair]:
         """Return the training pairs for reading in any order. They stay on disk."""
-        return _PairLines(self.folder / "pairs" / "train.jsonl") if any(self.train_pairs()) else ()
+        return PairLines(self.folder / "pairs" / "train.jsonl") if any(self.train_pairs()) else ()
 
     def held_out_pairs(self) -> list[Pair]:
         """Return the held-out sentence pairs, shuffled so that any prefix is a fair sample."""
@@ -141,7 +141,7 @@ class Corpus:
         _write(self.folder / "held_out" / f"{role}.jsonl", records)
 
     def write_pairs(self, name: PairFile, pairs: Iterable[Pair]) -> None:
-        _write(self.folder / "pairs" / f"{name}.jsonl", map(Pair._asdict, pairs))
+        write_pairs(self.folder / "pairs" / f"{name}.jsonl", pairs)
 
     def write_eval_sets(self, sets: dict[str, list[str]]) -> None:
         records = ({"set": name, "text": text} for name, texts in sets.items() for text in texts)
@@ -157,7 +157,13 @@ class Corpus:
         write_json(self.folder / "statistics.json", statistics)
 
 
-class _PairLines(Sequence[Pair]):
+def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
+    _write(path, map(Pair._asdict, pairs))
+
+
+class PairLines(Sequence[Pair]):
+    """The pairs of a file that is not empty, for reading in any order."""
+
     def __init__(self, path: Path) -> None:
         self._bytes = np.memmap(path, np.uint8, "r")
         with path.open("rb") as file:
