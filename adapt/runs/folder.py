@@ -34,6 +34,7 @@ class RunFolder:
         self.conversations = root / "conversations"
         self.initial = root / "initial"  # The model before training.
         self.written_replay = root / "written_replay"  # Only if the recipe has no replay text.
+        self.made_pairs = root / "made_pairs"  # Only if a stage trains on sentence pairs.
         self.training = root / "training.json"
         self.checkpoints = root / "checkpoints"
         self.metrics = root / "metrics.jsonl"
@@ -44,7 +45,7 @@ class RunFolder:
     @property
     def prepared_steps(self) -> list[Path]:
         """The folders that are written before training. A run may not need them all."""
-        text = self.corpus, self.tokenizer, self.tokens, self.written_replay
+        text = self.corpus, self.tokenizer, self.tokens, self.written_replay, self.made_pairs
         return [*text, self.assistant, self.conversations, self.initial]
 
     @property
@@ -160,7 +161,7 @@ class RunFolder:
         aside = self.new_previous_folder()
         for path in filter(Path.exists, (self.manifest, self.recipe)):
             shutil.copy(path, aside)
-        for path in filter(Path.exists, (self.initial, self.assistant)):
+        for path in filter(Path.exists, (self.initial, self.assistant, self.made_pairs)):
             shutil.copytree(path, aside / path.name, copy_function=link_or_copy)
         for path in moving:
             path.rename(aside / path.name)
