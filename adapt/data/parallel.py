@@ -1,60 +1,116 @@
-"""The `parallel` data source: sentence pairs, among the sequences of `text`.
+"""The `parallel` data source: requests to translate, with the loss on their answers, among sequences of text.
 
-A pair is one document, a sentence on one line and its translation on the next, in either order (Qorib et al.,
-arXiv 2506.13044). Text stays in the mixture, since pairs alone are few and narrow.
+The requests come from streams: one for each source of the team's pairs, and one for each kind of made pairs.
+They are packed whole, a block of sequences at a time. A block's number says which requests it takes from each
+stream, so any sequence can be built without those before it.
 """
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 
-from adapt import tokenizer
 from adapt.corpus import Corpus, Pair
+from adapt.corpus.by_language import language_of
+from adapt.corpus.splits import PairLines
+from adapt.data.chat_template import Rejected
 from adapt.data.data_source import DataSource, shuffled
+from adapt.data.made_pairs import KINDS, OWN_PAIRS, Kind, read_terms
 from adapt.data.text import TextMixture
+from adapt.data.translation_prompt import Example, PromptEncoder, TranslationPrompt
 from adapt.errors import AdaptError
-from adapt.model.packed import Batch
+from adapt.model.packed import IGNORE, Batch
 from adapt.recipe import Recipe
 from adapt.runs.folder import RunFolder
 from adapt.tokenizer import TextTokenizer
 
-_PAIR_SHARE = Fraction(1, 4)  # Of the sequences.
-_MEASURED_PAIRS = 2000
-_STREAM = 2**16  # The pairs' stream number in `shuffled`, which no text stream has.
+# Of the sequences that are not replay text, this share is target text. The rest hold requests.
+_TEXT_SHARE = Fraction(3, 20)
+# A kind with few pairs gets less than its weight, so that an epoch repeats it at most this often.
+_MAX_REPEATS = 4
+_EPOCH_PER_PAIR_TOKEN = 4  # With default settings, the team's pairs are about a quarter of the tokens.
+_MEASURED_PAIRS = 500
+_BLOCK_TOKENS, _MIN_BLOCK_SEQUENCES = 32_768, 16
+_FIRST_STREAM = 2**16  # The streams' numbers in `shuffled` start here, above those of the text streams.
+_BOTH_WAYS = Kind(1, into_pivot=True, into_target=True)
+
+
+@dataclass(frozen=True)
+class PairStream:
+    pairs: Sequence[Pair]
+    numbers: range
+    """Which of the pairs belong to this stream."""
+    terms: Mapping[int, Sequence[Pair]] = field(default_factory=dict)
+    kind: Kind = _BOTH_WAYS
+    language: str | None = None
+    """The code of the target language, if the source names it."""
+
+    def example(self, encoder: PromptEncoder, number: int, epoch: int) -> Example | None:
+        """Encode a pair, unless the chat template rejects it. Two epochs show it in both directions."""
+        pair, terms, prompt = self.pairs[number], self.terms.get(number, ()), encoder.prompt
+        into_target = self.kind.into_target and not (self.kind.into_pivot and (number + epoch) % 2)
+        with suppress(Rejected):
+            if into_target and (language := self.language or language_of(pair.target, prompt.targets)):
+                return encoder.example(pair.pivot, pair.target, language, terms)
+            # A request cannot name a language that is unknown, so such a pair always goes into the pivot.
+            if self.kind.into_pivot:
+                reversed_terms = [(term.target, term.pivot) for term in terms]
+                return encoder.example(pair.target, pair.pivot, prompt.pivot, reversed_terms)
+        return None
 
 
 @dataclass(frozen=True)
 class PairsAndText(DataSource):
-    pairs: Sequence[Pair]
-    tokenizer: TextTokenizer
+    own: Sequence[PairStream]
+    made: Sequence[PairStream]
+    encoder: PromptEncoder
     text: TextMixture
+    pair_share: Fraction
+    """The share of the sequences that hold requests."""
+    _blocks: dict[int, list[list[Example]]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def open(cls, recipe: Recipe, folder: RunFolder, sequence_length: int) -> Self:
-        if not (pairs := Corpus(folder.corpus).indexed_pairs()):
-            raise AdaptError(
-                "No pair of `data.parallel` is left to train on. Add more pairs, or set `data: text` in the "
-                "stage."
-            )
+    def open(
+        cls, recipe: Recipe, folder: RunFolder, sequence_length: int, made_pairs: Path | None = None
+    ) -> Self:
+        """`made_pairs` is that step's folder, while it is being written under another name."""
+        made_pairs = made_pairs or folder.made_pairs
         text = TextMixture.open(recipe, folder, sequence_length)
+        streams = list(zip(text.streams, text.shares, strict=True))
+        replay = sum((share for stream, share in streams if stream.role == "replay"), Fraction(0))
+        shares = [share if stream.role == "replay" else share * _TEXT_SHARE for stream, share in streams]
         # With the same seed, it would repeat the windows of an earlier stage on `text`.
-        text = replace(text, seed=recipe.seed ^ 2)
-        return cls(pairs, tokenizer.load(folder.initial), text)
+        text = replace(text, shares=shares, seed=recipe.seed ^ 2)
+        return cls(
+            list(_own_streams(recipe, Corpus(folder.corpus), made_pairs)),
+            list(_made_streams(made_pairs)),
+            open_encoder(recipe, folder, made_pairs),
+            text,
+            (1 - replay) * (1 - _TEXT_SHARE),
+        )
 
     @property
     def epoch_tokens(self) -> int:
-        return pair_epoch_tokens(self.pairs, self.tokenizer)
+        """Return the tokens, text and made pairs included, in which each of the team's pairs comes once."""
+        return math.ceil(sum(self._sizes) / self.pair_share)
+
+    @property
+    def example_tokens(self) -> float:
+        """Return the mean length of a request with its answer, for the team's pairs."""
+        lengths = [len(stream.numbers) for stream in self.own]
+        return float(np.average(self._mean_lengths[: len(lengths)], weights=lengths))
 
     def batch(self, sequences: range) -> Batch:
-        first, end = _turns_before(sequences.start), _turns_before(sequences.stop)
+        first, end = self._turns_before(sequences.start), self._turns_before(sequences.stop)
         of_text = range(sequences.start - first, sequences.stop - end)
         parts = [self._sequence(turn) for turn in range(first, end)]
         if of_text or not parts:
@@ -63,52 +119,133 @@ class PairsAndText(DataSource):
         return batch._replace(is_pair=torch.arange(len(batch.targets)) < end - first)
 
     def tokens_before(self, sequence: int) -> Counter[str]:
-        turns = _turns_before(sequence)
-        return self.text.tokens_before(sequence - turns) + Counter(parallel=turns * self.text.sequence_length)
+        """Count every position but one of each sequence, as for text. Made pairs count by their share."""
+        turns = self._turns_before(sequence)
+        tokens = turns * self.text.sequence_targets
+        made = int(tokens * sum(self._sizes[len(self.own) :]) / sum(self._sizes))
+        return self.text.tokens_before(sequence - turns) + Counter(parallel=tokens - made, made_pairs=made)
 
     @property
     def warnings(self) -> list[str]:
-        if self._tokens_per_pair <= self.text.sequence_length:
+        if self.example_tokens <= self.text.sequence_length:
             return []
         return [
-            f"A pair takes {self._tokens_per_pair:,.0f} tokens on average, so most pairs are cut off at the "
+            f"A pair takes {self.example_tokens:,.0f} tokens on average, so most pairs are cut off at the "
             f"`training.sequence_length` of {self.text.sequence_length}. Raise it, or use shorter pairs."
         ]
 
+    def _turns_before(self, sequence: int) -> int:
+        """Count the earlier sequences that hold requests."""
+        return math.floor(sequence * self.pair_share)
+
     @cached_property
-    def _tokens_per_pair(self) -> float:
-        return mean_pair_tokens(self.pairs, self.tokenizer)
+    def _mean_lengths(self) -> list[float]:
+        means = []
+        for stream in (*self.own, *self.made):
+            sample = stream.numbers[:: 1 + len(stream.numbers) // _MEASURED_PAIRS]
+            examples = filter(None, (stream.example(self.encoder, number, 0) for number in sample))
+            means.append(max(sum(len(ids) - 1 for ids, _ in examples) / len(sample), 1))
+        return means
+
+    @cached_property
+    def _sizes(self) -> list[float]:
+        """Return each stream's tokens in an epoch."""
+        streams = zip((*self.own, *self.made), self._mean_lengths, strict=True)
+        tokens = [len(stream.numbers) * length for stream, length in streams]
+        own = [stream.kind.weight * size for stream, size in zip(self.own, tokens, strict=False)]
+        made = zip(self.made, tokens[len(own) :], strict=True)
+        return own + [min(stream.kind.weight * sum(own), _MAX_REPEATS * size) for stream, size in made]
+
+    @property
+    def _block_sequences(self) -> int:
+        return max(_BLOCK_TOKENS // self.text.sequence_length, _MIN_BLOCK_SEQUENCES)
 
     def _sequence(self, turn: int) -> Batch:
-        """Build a sequence of pairs, the last of them truncated. The next sequence begins near that pair."""
-        length, start, end = self.text.sequence_length, self.text.start_id, self.text.end_id
-        places = (
-            place
-            for ids in self._documents(int(turn * max(1, length / self._tokens_per_pair)))
-            for place in zip([start, *ids], itertools.count(), [*ids, end])
+        block, place = divmod(turn, self._block_sequences)
+        length = self.text.sequence_length
+        if block not in self._blocks:
+            self._blocks.clear()  # Training goes through the blocks in order.
+            self._blocks[block] = self._block(block)
+        input_ids, targets = np.full(length, self.text.start_id), np.full(length, IGNORE)
+        position_ids, filled = np.arange(length), 0
+        for ids, is_answer in self._blocks[block][place]:
+            span = slice(filled, filled + len(ids) - 1)
+            input_ids[span], targets[span] = ids[:-1], np.where(is_answer, ids, IGNORE)[1:]
+            position_ids[filled:] = np.arange(length - filled)
+            filled = span.stop
+        return Batch.of(input_ids[None], position_ids[None], targets[None], [True])
+
+    def _block(self, block: int) -> list[list[Example]]:
+        """Return the requests of each sequence in a block."""
+        length, count = self.text.sequence_length, self._block_sequences
+        # A request that is longer than a sequence is cut, and is left out if none of its answer remains.
+        cut = [(ids[: length + 1], is_answer[: length + 1]) for ids, is_answer in self._examples(block)]
+        kept = [(ids, is_answer) for ids, is_answer in cut if is_answer.any()]
+        order = shuffled(len(kept), self.text.seed, 0, block)
+        sequences = pack([kept[index] for index in order], count, length)
+        return [sequences[index] for index in shuffled(count, self.text.seed, 1, block)]
+
+    def _examples(self, block: int) -> Iterator[Example]:
+        """Yield each stream's part of a block. It begins where its part of the block before ended."""
+        epochs_per_block = self._block_sequences * self.text.sequence_length / sum(self._sizes)
+        streams = zip((*self.own, *self.made), self._sizes, self._mean_lengths, strict=True)
+        for number, (stream, size, mean_length) in enumerate(streams, _FIRST_STREAM):
+            per_block = epochs_per_block * size / min(mean_length, self.text.sequence_length)
+            for turn in range(math.ceil(block * per_block), math.ceil((block + 1) * per_block)):
+                epoch, place = divmod(turn, len(stream.numbers))
+                index = shuffled(len(stream.numbers), self.text.seed, number, epoch)[place]
+                if example := stream.example(self.encoder, stream.numbers[index], epoch):
+                    yield example
+
+
+def pack(examples: Sequence[Example], count: int, length: int) -> list[list[Example]]:
+    """Put examples whole into `count` sequences, the longest first, each into the first sequence with room.
+
+    Those beyond the sequences' total length only fill gaps, so that an excess does not drop all short ones.
+    """
+    sizes = np.array([len(ids) - 1 for ids, _ in examples], dtype=int)
+    is_extra = np.cumsum(sizes) > count * length
+    sequences: list[list[Example]] = [[] for _ in range(count)]
+    room = np.full(count, length)
+    for index in np.lexsort((-sizes, is_extra)):
+        first = np.argmax(room >= sizes[index])
+        if room[first] >= sizes[index]:
+            sequences[first].append(examples[index])
+            room[first] -= sizes[index]
+    return sequences
+
+
+def open_encoder(recipe: Recipe, folder: RunFolder, made_pairs: Path) -> PromptEncoder:
+    """Open the run's prompt. A stored run whose stage on pairs is over may have none on disk."""
+    prompt = TranslationPrompt.load(made_pairs) or TranslationPrompt.of(recipe, chat=False)
+    return PromptEncoder.open(prompt, folder.initial)
+
+
+def _own_streams(recipe: Recipe, corpus: Corpus, made_pairs: Path) -> Iterator[PairStream]:
+    """Yield a stream for each source of `data.parallel`. The corpus stores their pairs in that order."""
+    if not (pairs := corpus.indexed_pairs()):
+        raise AdaptError(
+            "No pair of `data.parallel` is left to train on. Add more pairs, or set `data: text` in the "
+            "stage."
         )
-        input_ids, position_ids, targets = np.array(list(itertools.islice(places, length))).T[:, None]
-        return Batch.of(input_ids, position_ids, targets, [True])
-
-    def _documents(self, first: int) -> Iterator[list[int]]:
-        for number in itertools.count(first):
-            epoch, place = divmod(number, len(self.pairs))
-            index = int(shuffled(len(self.pairs), self.text.seed, _STREAM, epoch)[place])
-            # Two epochs show each pair in both directions.
-            sides = self.pairs[index] if (index + epoch) % 2 else reversed(self.pairs[index])
-            yield from self.tokenizer.encode(["\n".join(sides)])
+    terms = read_terms(made_pairs, OWN_PAIRS)
+    counts = (source["train"] for source in corpus.statistics()["parallel"]["sources"])
+    bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    for source, (first, end) in zip(recipe.data.parallel, bounds, strict=True):
+        if end > first:
+            kind = replace(_BOTH_WAYS, weight=source.weight)
+            yield PairStream(pairs, range(first, end), terms, kind, source.language)
 
 
-def pair_epoch_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> int:
-    """Return the training tokens, text included, of one pass over the pairs."""
-    return math.ceil(len(pairs) * mean_pair_tokens(pairs, tokenizer) / _PAIR_SHARE)
+def _made_streams(folder: Path) -> Iterator[PairStream]:
+    for name, kind in KINDS.items():
+        if (path := folder / f"{name}.jsonl").exists():
+            pairs = PairLines(path)
+            yield PairStream(pairs, range(len(pairs)), read_terms(folder, name), kind)
 
 
-def mean_pair_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> float:
+def estimate_epoch_tokens(pairs: Sequence[Pair], tokenizer: TextTokenizer) -> int:
+    """Estimate `epoch_tokens` before the made pairs exist, for the amount of replay text to write."""
     sample = ["\n".join(pairs[n]) for n in range(0, len(pairs), 1 + len(pairs) // _MEASURED_PAIRS)]
-    return 1 + sum(map(len, tokenizer.encode(sample))) / max(len(sample), 1)
-
-
-def _turns_before(sequence: int) -> int:
-    """Count the earlier sequences that hold pairs."""
-    return math.floor(sequence * _PAIR_SHARE)
+    mean_length = 1 + sum(map(len, tokenizer.encode(sample))) / max(len(sample), 1)
+    return math.ceil(len(pairs) * mean_length * _EPOCH_PER_PAIR_TOKEN)

@@ -1,4 +1,4 @@
-"""Writing a run's training data: `tokens/`, `conversations/` and `written_replay/`."""
+"""Writing a run's training data: `tokens/`, `conversations/`, `written_replay/` and `made_pairs/`."""
 
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from adapt.data.token_store import open_store, replay_tokens, write_store
 from adapt.files import Json
 from adapt.recipe.languages import language_name
 from adapt.runs.resume import Run
-from adapt.runs.steps import ensure_step, is_current, remove_step, require_undamaged
+from adapt.runs.steps import ensure_step, is_current, read_step, remove_step, require_undamaged
 
 
 def prepare_tokens(run: Run) -> None:
@@ -25,13 +25,9 @@ def _write_tokens(run: Run, draft: Path) -> Json | None:
     write_store(vocabulary, sources, draft)
     if not data.parallel:
         return None
-    from adapt.data.parallel import mean_pair_tokens, pair_epoch_tokens
+    from adapt.data.parallel import estimate_epoch_tokens
 
-    pairs = corpus.indexed_pairs()
-    return {
-        "pair_epoch_tokens": pair_epoch_tokens(pairs, vocabulary),
-        "pair_tokens": mean_pair_tokens(pairs, vocabulary),
-    }
+    return {"pair_epoch_tokens": estimate_epoch_tokens(corpus.indexed_pairs(), vocabulary)}
 
 
 def prepare_conversations(run: Run) -> None:
@@ -87,3 +83,27 @@ def prepare_replay_text(run: Run, replay_budget: float) -> None:
     corpus, precision = Corpus(folder.corpus), recipe.training.precision
     write = partial(replay.write_replay, run.base, folder.tokenizer, corpus, tokens, recipe.seed, precision)
     ensure_step(folder.written_replay, fingerprint, write)
+
+
+def prepare_made_pairs(run: Run) -> None:
+    """Make pairs from the word tables, and measure the mixture for the plan. This follows the replay text."""
+    fingerprint = run.fingerprints["tokens"] | {
+        "weights": [source.weight for source in run.recipe.data.parallel],
+        "data.replay_share": run.recipe.data.replay_share,
+        "written_replay": (read_step(run.folder.written_replay) or {}).get("digests"),
+    }
+    ensure_step(run.folder.made_pairs, fingerprint, partial(_write_made_pairs, run))
+
+
+def _write_made_pairs(run: Run, draft: Path) -> Json:
+    from adapt.data.chat_template import is_assistant
+    from adapt.data.made_pairs import write_made_pairs
+    from adapt.data.parallel import PairsAndText
+    from adapt.data.translation_prompt import TranslationPrompt
+
+    # A base that only becomes an assistant after this stage has never been trained on its template's tokens.
+    TranslationPrompt.of(run.recipe, chat=bool(run.base and is_assistant(run.base))).save(draft)
+    counts = write_made_pairs(run.recipe, run.folder, draft)
+    # These measurements do not depend on the sequence length, which the plan derives from them.
+    mixture = PairsAndText.open(run.recipe, run.folder, sequence_length=0, made_pairs=draft)
+    return {"pairs": counts, "pair_epoch_tokens": mixture.epoch_tokens, "pair_tokens": mixture.example_tokens}

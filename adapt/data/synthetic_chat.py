@@ -5,14 +5,12 @@ text is answered by the one after it. That is no helpful answer, but it teaches 
 language of the question, and to stop. The instruction-tuned model adds conversations of its own as replay.
 """
 
-import heapq
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
-from typing import TypeVar
 
 import regex
 
@@ -20,10 +18,11 @@ from adapt.console import log
 from adapt.corpus import Corpus, Pair
 from adapt.data.chat_replay import write_chat_replay
 from adapt.data.chat_template import ChatTemplate, Conversation, Rejected, asking
+from adapt.data.sentences import random_sample, split_sentences
+from adapt.data.translation_prompt import CHAT_REQUEST, write_request
 from adapt.recipe import SyntheticChat
 from adapt.recipe.languages import count_scripts
 
-Item = TypeVar("Item")
 Exchanges = list[Conversation]
 """Conversations of one question and its answer."""
 
@@ -39,13 +38,11 @@ _HELD_OUT_SHARE = 0.05
 _MAX_TEXT_BYTES = 30_000_000
 _SENTENCE_CHARACTERS = range(15, 200)
 
-# The rest of a line with no sentence mark gives an empty text, and is not searched again from each letter.
-_SENTENCE = regex.compile(r"(\S.*?(?:\p{Sentence_Terminal}(?!\S)|[。！？།។៕።]))|\S.*")
 _QUESTION_MARKS = tuple("?？؟፧")
 _QUOTES = regex.compile(r'["“”„«»]')  # A sentence from within a quotation has one without the other.
 
 _TRANSLATE = (
-    "Translate into {language}: {text}",
+    CHAT_REQUEST,
     "Translate this into {language}.\n\n{text}",
     'How do you say "{text}" in {language}?',
     "{text}\n\nWrite that in {language}.",
@@ -53,7 +50,7 @@ _TRANSLATE = (
 _TRANSLATE_WORD = (
     'What does "{text}" mean in {language}?',
     'What is the {language} word for "{text}"?',
-    "Translate into {language}: {text}",
+    CHAT_REQUEST,
 )
 
 
@@ -99,7 +96,7 @@ class Synthesizer:
     ) -> dict[str, Exchanges]:
         """Make enough exchanges of each kind for that kind alone to fill the tokens."""
         rng, count = random.Random(self.seed), 1 + tokens // _MIN_EXCHANGE_TOKENS
-        pairs, words = _sample(pairs, count, rng), _sample(words, count, rng)
+        pairs, words = random_sample(pairs, count, rng), random_sample(words, count, rng)
         return {
             "continuations": _continuations(texts, count, rng),
             "translations": [self._translation(pair, _TRANSLATE, rng) for pair in pairs],
@@ -115,7 +112,7 @@ class Synthesizer:
             text, answer = answer, text
         if own and rng.random() < 0.5:
             return _exchange(f"{rng.choice(own)} {text}", answer)
-        return _exchange(rng.choice(wordings).format(language=language, text=text), answer)
+        return _exchange(write_request(rng.choice(wordings), text, language), answer)
 
     def _conversations(
         self, template: ChatTemplate, kinds: dict[str, Exchanges], tokens: int
@@ -138,14 +135,14 @@ class Synthesizer:
 
 def _continuations(texts: Iterable[str], count: int, rng: random.Random) -> Exchanges:
     """Pair each sentence with the next as its answer. Questions and statements alternate while both last."""
-    neighbours = (pair for text in texts for pair in pairwise(_SENTENCE.findall(_QUOTES.sub("", text))))
+    neighbours = (pair for text in texts for pair in pairwise(split_sentences(_QUOTES.sub("", text))))
     questions: list[tuple[str, str]] = []
     statements: list[tuple[str, str]] = []
     for first, second in neighbours:
         fits = len(first) in _SENTENCE_CHARACTERS and len(second) in _SENTENCE_CHARACTERS
         if fits and not second.endswith(_QUESTION_MARKS):
             (questions if first.endswith(_QUESTION_MARKS) else statements).append((first, second))
-    in_turn = zip_longest(_sample(questions, count, rng), _sample(statements, count, rng))
+    in_turn = zip_longest(random_sample(questions, count, rng), random_sample(statements, count, rng))
     drawn = filter(None, chain.from_iterable(in_turn))
     # An answer with a word in another script would teach the model to switch language.
     return [_exchange(first, second) for first, second in drawn if _scripts(second) <= _scripts(first)]
@@ -157,11 +154,6 @@ def _interleaved(kinds: dict[str, Exchanges], rng: random.Random) -> Iterator[Co
     while available := [kind for kind in left if left[kind]]:
         (kind,) = rng.choices(available, [_WEIGHTS[kind] for kind in available])
         yield left[kind].pop()
-
-
-def _sample(items: Iterable[Item], count: int, rng: random.Random) -> list[Item]:
-    """Return up to `count` items in random order, without holding all items in memory."""
-    return heapq.nsmallest(count, items, key=lambda _: rng.random())
 
 
 def _length(template: ChatTemplate, conversation: Conversation) -> int:

@@ -14,7 +14,6 @@ from adapt.errors import AdaptError
 from adapt.recipe import Stage, StageOverride, Training
 from adapt.recipe.values import MAX_TOKENS
 from adapt.registry import TEXT_SOURCES
-from adapt.training.plan import FINAL_LR_MULTIPLIER
 
 # Peak learning rates of a stage that the recipe lists, as (lr, embedding_lr). They are commonly used values,
 # not measured here. A stage that trains only embeddings has one rate. Default stages use `_backbone_lr`.
@@ -37,7 +36,15 @@ _NEW_EMBEDDINGS_SHARE = 0.2
 _CHAT_STAGE = Stage(train="lora", data="chat", epochs=2)
 # The batch grows with the budget for as long as that leaves this many steps for the schedule.
 _STEPS_WANTED = 500
-_CHAT_LENGTH, _PAIR_LENGTH = 1024, 128  # Most conversations, or most pairs, fit whole.
+_CHAT_LENGTH, _PAIR_LENGTH = 1024, 256  # Most conversations, or most pairs, fit whole.
+# Only half of a pair's tokens have a loss, so a batch of pairs grows sooner, up to this many tokens.
+_PAIR_STEPS_WANTED, _PAIR_BATCH_TOKENS = 125, 2048
+_PAIR_EPOCHS = 4  # Each pair comes twice in each direction.
+# Translating is a new skill, so it needs higher rates than text does. Without a teacher, SmolLM2-135M learned
+# it at 3e-4 to 5e-4 in batches of 8,192 tokens, with 4% to 8% more bits per byte in English. At 1.5e-3 it
+# also lost 7 points on SIB-200. The backbone's rate is set below that range, to keep more of the English.
+_PAIR_LR, _PAIR_EMBEDDING_LR = 2e-4, 5e-4
+_MEASURED_HIDDEN_SIZE = 576  # SmolLM2-135M's, on which the default rates were chosen.
 _MAX_COPIED_PARAMETERS = 2 * 10**9  # A teacher's copy is not sharded, and then takes 4 GB of each device.
 
 
@@ -61,6 +68,8 @@ class PlanInputs:
     max_lr: float = math.inf
     max_embedding_lr: float = math.inf
     """The caps of the initialiser that was used."""
+    knows_language: bool = False
+    """Whether the model starts with the base's knowledge of the language, which a high rate would undo."""
 
     def embedding_lr(self, usual: float | None) -> float | None:
         return min(usual, self.max_embedding_lr) if usual and self.has_new_tokens else None
@@ -132,6 +141,8 @@ def choose_distillation(settings: Training, given: PlanInputs) -> Training:
 def size_batches(settings: Training, given: PlanInputs) -> Training:
     budget = text_budget(settings, given)
     batch_tokens = settings.batch_tokens or _power_of_two(budget / _STEPS_WANTED, 512, 131_072)
+    if given.pair_epoch_tokens and not settings.batch_tokens:
+        batch_tokens = max(batch_tokens, _power_of_two(budget / _PAIR_STEPS_WANTED, 512, _PAIR_BATCH_TOKENS))
     least = _CHAT_LENGTH if given.has_chat else _PAIR_LENGTH if given.pair_epoch_tokens else 64
     length = settings.sequence_length or _default_length(batch_tokens, least, given)
     if given.pair_tokens > length and not settings.sequence_length:
@@ -162,6 +173,10 @@ def default_stages(settings: Training, given: PlanInputs) -> list[Stage]:
     budget = text_budget(settings, given)
     if given.from_scratch:
         return [Stage(train="all", tokens=budget)]
+    pair_budget = _PAIR_EPOCHS * given.pair_epoch_tokens
+    if budget <= 1.25 * pair_budget:  # A short stage before the pairs would not be worth its warm-up.
+        return [Stage(train="all", data="parallel", tokens=budget)]
+    budget -= pair_budget
     # A user who chooses what the first stage trains does not expect all weights to train after it.
     is_chosen = settings.stage_overrides.get(0, StageOverride()).train is not None
     settles_first = given.has_new_tokens and budget >= _LARGE_BUDGET and not is_chosen
@@ -170,27 +185,19 @@ def default_stages(settings: Training, given: PlanInputs) -> list[Stage]:
     embedding_lr = given.embedding_lr(round(10 * _backbone_lr(budget, given.hidden_size), 9))
     whole = Stage(train="all", tokens=budget - first, lr=lr, embedding_lr=embedding_lr)
     stages = [Stage(train="new_rows", tokens=first)] if first else []
-    return stages + _ending_on_pairs(whole, len(stages), settings, given)
+    if not pair_budget:
+        return [*stages, whole]
+    # Pairs help most at the end of training (arXiv 2506.13044). Their stage has rates of its own, but follows
+    # what the user chose for the stage before it.
+    chosen = _overridden(Stage(train="all"), settings, len(stages))
+    last = chosen.model_copy(update={"data": "parallel", "tokens": pair_budget, "epochs": None})
+    return [*stages, whole, last]
 
 
-def _ending_on_pairs(whole: Stage, number: int, settings: Training, given: PlanInputs) -> list[Stage]:
-    """End the stage on sentence pairs, which help most at the end of training (arXiv 2506.13044).
-
-    If the budget would repeat the pairs too often, the stage is split, and its first part has only text.
-    """
-    assert whole.tokens
-    most = _EPOCHS * given.pair_epoch_tokens
-    if not most:
-        return [whole]
-    if whole.tokens <= 1.5 * most:  # A short stage before them would not be worth its warm-up.
-        return [whole.model_copy(update={"data": "parallel"})]
-    # The last stage trains what the long one does, at a lower rate so as not to undo that stage's decay.
-    long = _overridden(whole, settings, number)
-    scale = max(most / whole.tokens, FINAL_LR_MULTIPLIER)
-    rates = _filled(long, number, given, given.epoch_tokens).chosen(include={"lr", "embedding_lr"})
-    lowered = {key: float(f"{scale * rate:.1e}") for key, rate in rates.items()}
-    last = long.model_copy(update={"data": "parallel", "tokens": most, "epochs": None, **lowered})
-    return [whole.model_copy(update={"tokens": whole.tokens - most}), last]
+def _pair_lr(given: PlanInputs) -> float:
+    """Return the backbone's rate on pairs. It falls with the model's width, as in muP (arXiv 2203.03466)."""
+    lr = _PAIR_LR * min(1, _MEASURED_HIDDEN_SIZE / given.hidden_size)
+    return float(f"{min(lr, given.max_lr) if given.knows_language else lr:.1e}")
 
 
 def _backbone_lr(budget: int, hidden_size: int, cap: float = math.inf) -> float:
@@ -200,7 +207,8 @@ def _backbone_lr(budget: int, hidden_size: int, cap: float = math.inf) -> float:
     did best at 100,000 tokens on SmolLM2-135M, whose hidden size is 576. The scaling from there was chosen by
     judgement, not measured.
     """
-    lr = min(2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3), cap) * min(1, 576 / hidden_size) ** 0.5
+    lr = min(2e-4 * (100_000 / max(budget, 100_000)) ** (1 / 3), cap)
+    lr *= min(1, _MEASURED_HIDDEN_SIZE / hidden_size) ** 0.5
     return float(f"{max(lr, 1e-5):.1e}")
 
 
@@ -230,6 +238,8 @@ def _filled(stage: Stage, number: int, given: PlanInputs, epoch_tokens: int) -> 
             "model. Train `embeddings`, `lora` or `all`."
         )
     lr, embedding_lr = (_SCRATCH_LR, None) if given.from_scratch else DEFAULT_LEARNING_RATES[stage.train]
+    if stage.data == "parallel" and stage.train == "all" and not given.from_scratch:
+        lr, embedding_lr = _pair_lr(given), _PAIR_EMBEDDING_LR
     filled: dict[str, Any] = {
         "tokens": _budget(stage, epoch_tokens),
         "epochs": None,

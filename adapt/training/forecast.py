@@ -124,6 +124,7 @@ def print_plan(job: Job, hardware: Hardware) -> None:
     if isinstance(pairs := job.sources.get("parallel"), PairsAndText):
         passes = job.plan.total_sequences("parallel") * job.plan.sequence_length / pairs.epoch_tokens
         print(f"Sentence pairs take {seen['parallel']:,} tokens, which is {passes:.2f} passes over them.")
+        print(f"Pairs made from the dictionary and the text take {seen['made_pairs']:,} tokens.")
     print()
     print_table(
         ("stage", "trained parameters", "micro-batch", "memory saving", "memory per device"),

@@ -68,7 +68,9 @@ class Job:
     def measures(self) -> dict[str, Measure]:
         """Return the measure that selects a stage's best checkpoint, by the name of the stage's data."""
         length, tokens = self.plan.sequence_length, _VALIDATION_STEPS * self.plan.batch_tokens
-        return {name: choose_measure(name, self.folder, length, tokens) for name in self.sources}
+        return {
+            name: choose_measure(data, self.folder, length, tokens) for name, data in self.sources.items()
+        }
 
     @cached_property
     def mix(self) -> Counter[str]:

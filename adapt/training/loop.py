@@ -296,6 +296,7 @@ def forward_backward(
     give a target more weight the fewer others share its micro-batch.
     """
     targets = sum_over_ranks(sum(int((batch.targets != IGNORE).sum()) for batch in batches), accelerator)
+    targets = max(targets, 1)  # A step has none if its sequences are too short for any answer.
     total = torch.zeros((), device=accelerator.device)
     for batch in batches:
         # DDP exchanges gradients once per step. FSDP syncs every pass, or it would hold them unsharded.

@@ -6,14 +6,15 @@ count its progress against it. It is judged by its loss on held-out answers: tra
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 
-from adapt import tokenizer
 from adapt.corpus import Corpus
-from adapt.data.chat import held_out_conversations
+from adapt.data.chat import Conversations, held_out_conversations
 from adapt.data.chat_template import ChatTemplate
+from adapt.data.data_source import DataSource
+from adapt.data.parallel import PairsAndText, PairStream
+from adapt.data.translation_prompt import Example
 from adapt.model.packed import IGNORE
 from adapt.model.scoring import Window
 from adapt.runs.folder import RunFolder
@@ -21,9 +22,6 @@ from adapt.runs.folder import RunFolder
 TEXT_METRIC = "held_out/target_bits_per_byte"
 # A small batch holds only a few examples, and a choice between checkpoints should not rest on so few.
 _MIN_EXAMPLES = 32
-
-_Example = tuple[np.ndarray, np.ndarray]
-"""The token ids, and a mask of those that belong to an answer."""
 
 
 @dataclass(frozen=True)
@@ -36,40 +34,36 @@ class Measure:
     """The examples whose mean loss is the measure. Empty for bits per byte."""
 
 
-def choose_measure(data: str, folder: RunFolder, length: int, tokens: int) -> Measure:
+def choose_measure(source: DataSource, folder: RunFolder, length: int, tokens: int) -> Measure:
     """Return the measure of a stage on that data, with about `tokens` of examples of at most `length`.
 
     The examples come from the end of the held-out split, since the report takes its own from the start.
     """
-    if data == "chat":
+    if isinstance(source, Conversations):
         replies = _sample(_replies(folder), length, tokens)
         return Measure("held_out/reply_loss" if replies else None, "replies", replies)
-    if data == "parallel":
-        translations = _sample(_translations(folder), length, tokens)
-        if translations:  # Otherwise text judges the stage, as most of its sequences are text.
+    if isinstance(source, PairsAndText):
+        translations = _sample(_translations(source, folder), length, tokens)
+        if translations:  # Otherwise text judges the stage.
             return Measure("held_out/translation_loss", "translations", translations)
     return Measure(TEXT_METRIC)
 
 
-def _replies(folder: RunFolder) -> Iterator[_Example]:
+def _replies(folder: RunFolder) -> Iterator[Example]:
     template = ChatTemplate.load(folder.assistant)
     assert template
     return map(template.encode, reversed(held_out_conversations(folder.conversations)))
 
 
-def _translations(folder: RunFolder) -> Iterator[_Example]:
-    """Yield each pair in both directions, laid out as `adapt.data.parallel` trains on it."""
-    vocabulary = tokenizer.load(folder.initial)
-    for pair in reversed(Corpus(folder.corpus).held_out_pairs()):
-        for source, translation in (pair, pair[::-1]):
-            prompt, whole = vocabulary.encode([f"{source}\n", f"{source}\n{translation}"])
-            # One token may hold both the line break and the start of the translation.
-            shared = takewhile(lambda ids: ids[0] == ids[1], zip(prompt, whole, strict=False))
-            ids = np.array([vocabulary.start_id, *whole, vocabulary.end_id])
-            yield ids, np.arange(len(ids)) > len(list(shared))
+def _translations(source: PairsAndText, folder: RunFolder) -> Iterator[Example]:
+    """Yield each held-out pair in both directions, as the stage asks for it."""
+    pairs = Corpus(folder.corpus).held_out_pairs()
+    stream = PairStream(pairs, range(len(pairs)))
+    both_ways = ((number, epoch) for number in reversed(stream.numbers) for epoch in (0, 1))
+    return filter(None, (stream.example(source.encoder, number, epoch) for number, epoch in both_ways))
 
 
-def _sample(examples: Iterable[_Example], length: int, tokens: int) -> tuple[Window, ...]:
+def _sample(examples: Iterable[Example], length: int, tokens: int) -> tuple[Window, ...]:
     """Take examples until `tokens` is reached. Long ones are truncated, and skipped if no answer remains."""
     windows: list[Window] = []
     for ids, is_answer in examples:

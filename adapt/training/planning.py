@@ -6,7 +6,7 @@ from adapt import registry
 from adapt.data.token_store import open_store, replay_tokens, text_epoch_tokens
 from adapt.recipe import Recipe, Training
 from adapt.runs.resume import Run, TrainingRecord
-from adapt.runs.steps import step_summary
+from adapt.runs.steps import is_written, step_summary
 from adapt.training import defaults
 from adapt.training.tracking import new_run_id
 
@@ -37,14 +37,19 @@ def resolved_recipe(run: Run, share: float) -> Recipe:
     """Return the run's recipe with every default of its `training` section filled in."""
     has_replay_text = replay_tokens(open_store(run.folder.tokens, run.folder.written_replay)) > 0
     given = _plan_inputs(run, with_replay=has_replay_text)
+    if run.recipe.data.parallel and is_written(run.folder.made_pairs):
+        measured = step_summary(run.folder.made_pairs)
+        given = replace(
+            given, pair_epoch_tokens=measured["pair_epoch_tokens"], pair_tokens=measured["pair_tokens"]
+        )
     settings = _list_stages(run, share, given)
     if not run.begun:
         settings = defaults.choose_distillation(settings, given)
     settings = defaults.size_batches(settings, given)
 
-    epoch_tokens = {}
+    epoch_tokens: dict[str, int | None] = {"parallel": given.pair_epoch_tokens}
     assert settings.stages and settings.sequence_length
-    for name in {stage.data for stage in settings.stages if stage.data != "text" and not stage.tokens}:
+    for name in {stage.data for stage in settings.stages if not stage.tokens} - {*registry.TEXT_SOURCES}:
         from adapt.data.data_source import open_data_source
 
         source = open_data_source(name, run.recipe, run.folder, settings.sequence_length)
@@ -56,6 +61,15 @@ def replay_budget(run: Run, share: float) -> float:
     """Return the replay tokens that training will take, once there is text for them."""
     given = _plan_inputs(run, with_replay=True)
     return run.recipe.data.replay_share * defaults.text_budget(_list_stages(run, share, given), given)
+
+
+def has_pairs_to_train(run: Run, share: float) -> bool:
+    """Check whether the plan has a stage on `parallel` that has not ended."""
+    stages = _list_stages(run, share, _plan_inputs(run, with_replay=True)).stages or ()
+    if run.begun:
+        ended = [steps.stop <= run.begun.steps_done for steps in run.begun.record.resolved.stage_steps()]
+        stages = stages[sum(ended) :]
+    return any(stage.data == "parallel" for stage in stages)
 
 
 def _list_stages(run: Run, share: float, given: defaults.PlanInputs) -> Training:
@@ -78,7 +92,6 @@ def _plan_inputs(run: Run, *, with_replay: bool) -> defaults.PlanInputs:
         from_scratch=recipe.base is None,
         has_chat=recipe.data.has_chat,
         pair_epoch_tokens=tokens.get("pair_epoch_tokens", 0),
-        pair_tokens=tokens.get("pair_tokens", 0),
         parameters=initial["parameters"],
         has_replay=recipe.data.replay_share > 0,
     )
@@ -86,4 +99,6 @@ def _plan_inputs(run: Run, *, with_replay: bool) -> defaults.PlanInputs:
         given = replace(given, max_lr=initializer.max_lr, max_embedding_lr=initializer.max_embedding_lr)
     if recipe.base and not given.has_new_tokens:
         given = replace(given, max_lr=registry.KEPT_TOKENIZER_MAX_LR)
+    if registry.keeps_knowledge(initial["init"]) or not given.has_new_tokens:
+        given = replace(given, knows_language=True)
     return given

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from adapt.console import log
 from adapt.data import replay
-from adapt.data.prepare import prepare_replay_text
+from adapt.data.prepare import prepare_made_pairs, prepare_replay_text
 from adapt.errors import AdaptError, Stopped
 from adapt.files import Json
 from adapt.hub import PinnedHub
@@ -18,7 +18,7 @@ from adapt.runs.folder import RESTART_ADVICE
 from adapt.runs.ranks import is_leader, lead
 from adapt.runs.resume import Run, TrainingRecord
 from adapt.runs.steps import ensure_step, require_undamaged
-from adapt.training.planning import replay_budget, with_plan
+from adapt.training.planning import has_pairs_to_train, replay_budget, with_plan
 from adapt.training.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -48,6 +48,8 @@ def plan_training(run: Run) -> Run:
         share = earlier.share
 
     prepare_replay_text(run, replay_budget(run, share=1.0))
+    if has_pairs_to_train(run, share):
+        prepare_made_pairs(run)
     run = with_plan(run, share)
     for warning in _replay_warnings(run):
         log.warning("%s", warning)

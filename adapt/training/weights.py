@@ -19,6 +19,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from adapt.data.start_token import add_start_token
+from adapt.data.translation_prompt import TranslationPrompt
 from adapt.embeddings.chat_vector import read_chat_vector, set_stop_tokens
 from adapt.embeddings.initialize import read_new_ids
 from adapt.errors import AdaptError
@@ -177,12 +178,15 @@ def _in_backbone(key: str) -> str:
 
 def export_model(folder: RunFolder, plan: Plan, step: int, output: Path) -> None:
     """Write a plain model, in the number type that the base came in."""
-    require_undamaged(folder.initial, folder.assistant)
+    require_undamaged(folder.initial, folder.assistant, folder.made_pairs)
     verify_checkpoints(folder.checkpoints, step)
     model = model_at(folder, plan, step, finished=True).to(load_config(folder.initial).dtype)
     save_model(model, folder.assistant if folder.assistant.exists() else folder.initial, output)
     if not folder.assistant.exists():  # An assistant keeps the tokenizer that it was trained with.
         add_start_token(output)
+    translates = any(stage.settings.data == "parallel" and stage.steps.start < step for stage in plan.stages)
+    if translates and (prompt := TranslationPrompt.load(folder.made_pairs)):
+        prompt.save(output)
 
 
 def save_checkpoint(
