@@ -20,6 +20,7 @@ from adapt.corpus import Corpus
 from adapt.data.chat import conversation_tokens
 from adapt.data.chat_template import EXCHANGE, ChatTemplate, Rejected
 from adapt.data.token_store import open_store
+from adapt.data.translation_prompt import TranslationPrompt
 from adapt.embeddings.subword_mean import resize_embeddings
 from adapt.errors import AdaptError
 from adapt.files import Json
@@ -69,13 +70,17 @@ def write_pruned(source: Path, unused: Sequence[int], destination: Path) -> tupl
     settings = list(_id_settings(model))
     named = (index for config, key in settings for index in _flattened(getattr(config, key)))
     with TemporaryDirectory() as name:
-        kept = tokenizer.prune(source, {*unused} - {*named, *_template_ids(source)}, Path(name))
+        kept = tokenizer.prune(
+            source, {*unused} - {*named, *_template_ids(source), *_request_ids(source)}, Path(name)
+        )
         before = model.num_parameters()
         _keep_embeddings(model, kept)
         new_ids = {old: new for new, old in enumerate(kept)}
         for config, key in settings:
             setattr(config, key, _renumbered(getattr(config, key), new_ids))
         save_model(model, Path(name), destination)
+    if prompt := TranslationPrompt.load(source):
+        prompt.save(destination)
     return kept, {"before": before, "after": model.num_parameters()}
 
 
@@ -102,6 +107,13 @@ def _template_ids(folder: Path) -> list[int]:
     with suppress(Rejected):
         ids += template.prompt([*EXCHANGE, EXCHANGE[0]])
     return ids
+
+
+def _request_ids(folder: Path) -> list[int]:
+    """Return the ids of the words that ask for a translation."""
+    prompt = TranslationPrompt.load(folder)
+    requests = [prompt.request("a", code, [("a", "a")] * 2) for code in prompt.languages] if prompt else []
+    return list(chain.from_iterable(tokenizer.load(folder).encode(requests)))
 
 
 @torch.no_grad()
