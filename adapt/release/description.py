@@ -215,6 +215,8 @@ class RunDescription:
             text += f" {replay_tokens / tokens:.0%} of the tokens were replay text, against forgetting."
         if mix["parallel"]:
             text += f" Sentence pairs made {mix['parallel'] / tokens:.0%} of the tokens."
+        if mix["made_pairs"]:
+            text += f" Another {mix['made_pairs'] / tokens:.0%} were pairs that the run made automatically."
         if steps < summary["steps"]:
             text += " Further steps ran, but are not in the model, since an earlier checkpoint did better."
         return text
