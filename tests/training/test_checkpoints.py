@@ -207,7 +207,8 @@ def taught(tmp_path_factory, tiny_base):
 def test_pairs_and_conversations_are_judged_by_their_own_measures(taught):
     assert [stage["delivered_steps"] for stage in summary(taught)["stages"]] == [1, 12, 2]
     assert (summary(taught)["steps"], summary(taught)["delivered_step"]) == (25, 15)
-    assert summary(taught)["stages"][1]["delivered_mix"]["parallel"] == 6 * 128
+    mix = summary(taught)["stages"][1]["delivered_mix"]
+    assert mix["parallel"] + mix.get("made_pairs", 0) == 15 * 127
     assert "held-out replies scored best at step 15 of 25" in " ".join(summary(taught)["warnings"])
     assert same_weights(taught.weights(), exported(taught, 15))
 
@@ -223,13 +224,14 @@ def mean_loss(folder, examples):
     return nats / count
 
 
-def test_the_translation_loss_is_that_of_the_second_sentence_in_both_directions(taught):
+def test_the_translation_loss_is_that_of_the_answer_in_both_directions(taught):
     exported(taught, 13)
     folder = taught.output.with_name("exported-13")
     tokenizer, examples = AutoTokenizer.from_pretrained(folder), []
     for pair in Corpus(taught.output / "corpus").held_out_pairs():
-        for source, translation in (pair, pair[::-1]):
-            prompt, answer = tokenizer([f"{source}\n", translation], add_special_tokens=False).input_ids
+        for source, translation, language in ((*pair, "Kannada"), (*pair[::-1], "English")):
+            texts = [f"{source}\n{language}:", f" {translation}"]
+            prompt, answer = tokenizer(texts, add_special_tokens=False).input_ids
             prompt, answer = [tokenizer.bos_token_id, *prompt], [*answer, tokenizer.eos_token_id]
             examples.append((prompt + answer, [-100] * len(prompt) + answer))
     logged = taught.metrics()[12]["held_out/translation_loss"]

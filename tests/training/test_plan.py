@@ -49,7 +49,7 @@ def test_epochs_count_passes_over_the_target_text():
     assert resolve(Training(stages=[Stage(train="all", epochs=1.5)]), GIVEN).stages[0].tokens == 60_000_000
 
 
-@pytest.mark.parametrize(("pair", "batch", "length"), [(100, 512, 128), (150, 512, 512), (400, 1024, 1024)])
+@pytest.mark.parametrize(("pair", "batch", "length"), [(100, 512, 256), (300, 1024, 1024), (400, 1024, 1024)])
 def test_the_default_length_holds_a_sentence_pair(pair, batch, length):
     given = replace(GIVEN, pair_epoch_tokens=10_000, pair_tokens=pair)
     resolved = resolve(Training(tokens=50_000), given)
@@ -92,31 +92,39 @@ def test_each_stage_warms_up_and_decays():
         (4_000_000, [("all", "text", 2_000_000), ("all", "parallel", 2_000_000)]),
         (
             10**8,
-            [("new_rows", "text", 20_000_000), ("all", "text", 78_000_000), ("all", "parallel", 2_000_000)],
+            [("new_rows", "text", 19_600_000), ("all", "text", 78_400_000), ("all", "parallel", 2_000_000)],
         ),
     ],
 )
-def test_pairs_come_last_and_pass_about_twice_at_most(tokens, stages):
-    resolved = resolve(Training(tokens=tokens), replace(GIVEN, pair_epoch_tokens=1_000_000))
+def test_pairs_come_last_and_pass_about_twice_in_each_direction_at_most(tokens, stages):
+    resolved = resolve(Training(tokens=tokens), replace(GIVEN, pair_epoch_tokens=500_000))
     assert [(stage.train, stage.data, stage.tokens) for stage in resolved.stages] == stages
-    assert resolved.sequence_length >= 128
+    assert resolved.sequence_length >= 256
 
 
-def test_a_last_stage_on_pairs_has_a_lower_rate_and_trains_what_the_user_chose():
+def test_a_stage_on_pairs_has_rates_of_its_own_unless_the_base_knows_the_language():
+    given = replace(GIVEN, pair_epoch_tokens=500_000, hidden_size=576, max_lr=5e-5)
+    listed = Training(stages=[Stage(train="all", data="parallel", tokens=10**6)])
+    for settings in (Training(tokens=10**6), Training(tokens=10**9), listed):
+        pairs = resolve(settings, given).stages[-1]
+        assert (pairs.lr, pairs.embedding_lr) == (2e-4, 5e-4)
+    assert resolve(listed, replace(given, hidden_size=2304, max_lr=1)).stages[0].lr == 5e-5
+    assert resolve(listed, replace(given, knows_language=True)).stages[0].lr == 5e-5
+    assert resolve(Training(tokens=300_000), given).batch_tokens == 2048
+
+
+def test_a_last_stage_on_pairs_trains_what_the_user_chose():
     given = replace(GIVEN, pair_epoch_tokens=500_000)
-    text, pairs = resolve(Training(tokens=4_000_000), given).stages
-    assert pairs.lr == pytest.approx(text.lr / 4, rel=0.05)
-    for tokens, number in (4_000_000, 0), (5_000_000, 1):
+    for tokens, number in (4_000_000, 0), (8_000_000, 1):
         chosen = Training(tokens=tokens, stage_overrides={number: {"train": "lora", "rank": 64}})
         *_, text, pairs = resolve(chosen, given).stages
         assert [(stage.train, stage.rank) for stage in (text, pairs)] == [("lora", 64)] * 2
-        assert (pairs.lr, pairs.embedding_lr) == pytest.approx((text.lr / 4, text.embedding_lr / 4), rel=0.05)
 
 
 def test_a_last_stage_on_pairs_follows_a_lowered_rate_and_takes_overrides_of_its_own():
     given = replace(GIVEN, pair_epoch_tokens=500_000)
     slow = Training(tokens=4_000_000, stage_overrides={0: {"lr": 4e-6}})
-    assert [stage.lr for stage in resolve(slow, given).stages] == [4e-6, 1e-6]
+    assert [stage.lr for stage in resolve(slow, given).stages] == [4e-6, 4e-6]
     mixed = Training(
         tokens=4_000_000, stage_overrides={0: {"train": "lora", "rank": 64}, 1: {"train": "all"}}
     )
