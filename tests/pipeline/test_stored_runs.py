@@ -110,9 +110,13 @@ def test_a_stored_run_resumes_as_it_would_have_unbroken_and_redoes_nothing(unpac
     assert stored.metrics()[:STOPPED_AT] == metrics
     assert [step for step, loss in stored.losses() if math.isfinite(loss)] == [*range(1, steps + 1)]
     assert len(unbroken) == (0 if name == "1b9ad36" else steps)
+    data = [stage["data"] for stage in stored.report()["training"]["stages"]]
+    assert (stored.output / "model" / "translation.json").exists() == ("parallel" in data)
     for now, then in zip(stored.metrics(), unbroken, strict=False):
         assert now.keys() >= then.keys()
-        for key in ("stage", "lr", "loss", "grad_norm"):
+        # A stage on pairs continues in this release's format, which changes the losses from there on.
+        has_same_data = now["step"] <= STOPPED_AT or "parallel" not in data[: now["stage"] + 1]
+        for key in ("stage", "lr", "loss", "grad_norm") if has_same_data else ("stage", "lr"):
             assert now[key] == pytest.approx(then[key], rel=1e-4)
     assert stored.report()["training"]["steps"] == steps
     assert (stored.output / "model" / "README.md").exists()
