@@ -21,7 +21,7 @@ demo: install
 	$(BIN)/accelerate launch --quiet --num_processes 1 --num_machines 1 --mixed_precision no --dynamo_backend no \
 		--num_cpu_threads_per_process $$(getconf _NPROCESSORS_ONLN) \
 		adapt/train.py recipes/quickstart.yaml $(if $(RESUMES),,--restart) \
-		$${DEMO_TEXT:+"data.target=['$$DEMO_TEXT']" 'data.parallel=[]' 'data.dictionary=[]' training.stages.0.data=text}
+		$${DEMO_TEXT:+"data.target=['$$DEMO_TEXT']" 'data.parallel=[]' 'data.dictionary=[]'}
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'

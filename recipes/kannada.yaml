@@ -48,8 +48,9 @@ training:
     # A wide LoRA fits a 16 GB T4 and forgets little. Two more passes are few enough that repeating the text
     # still helps. With 40 GB per device, try: 'training.stages.1={train: all, epochs: 2}'
     - {train: lora, rank: 128, epochs: 2, lr: 1e-4, embedding_lr: 3e-4}
-    # Sentence pairs help most at the end.
-    - {train: lora, data: parallel, rank: 128, epochs: 1, lr: 5e-5, embedding_lr: 1e-4}
+    # The model learns to translate last, at LoRA's default rates. Two epochs show each pair in both directions,
+    # among pairs that the run makes from its word tables.
+    - {train: lora, data: parallel, rank: 128, epochs: 2}
 
 evaluation:
   held_out_limit: 1MB

@@ -19,8 +19,7 @@ tokenizer:
 training:
   sequence_length: 128
   batch_tokens: 512
-  stages:
-    - {train: new_rows, data: parallel, tokens: 8k}
+  tokens: 12k
 
 evaluation:
   held_out_limit: 7KB
