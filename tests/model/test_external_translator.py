@@ -1,0 +1,95 @@
+"""Toy models of each family, with random weights. The tests check what each one is asked."""
+
+import string
+
+import pytest
+import torch
+import transformers
+
+from adapt.errors import AdaptError
+from adapt.model.external_translator import ExternalTranslator
+from adapt.model.inference import Setting
+from tests.tiny_models import save_sibling
+
+CPU = Setting(torch.device("cpu"), "fp32", 0)
+LETTERS = ["▁", *string.ascii_letters, *":.,"]
+MADLAD = ["<2en>", "<2kn>", "<2kn_Latn>", "<2sw>", "<2zh>", "<2zh_Hant>", "<2fil>", "<2rw>", "<2RU>"]
+
+
+def save_t5(folder, tokens=()):
+    pieces = [(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *LETTERS, *tokens)]
+    transformers.T5Tokenizer(vocab=pieces, extra_ids=0).save_pretrained(folder)
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=len(pieces), decoder_start_token_id=0, **sizes)
+    torch.manual_seed(0)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+def save_nllb(folder):
+    """The tokenizer's class brings NLLB's own list of languages."""
+    vocabulary = {piece: index for index, piece in enumerate(["<s>", "<pad>", "</s>", "<unk>", *LETTERS])}
+    tokenizer = transformers.NllbTokenizer(vocab=vocabulary, merges=[])
+    tokenizer.save_pretrained(folder)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {f"{part}_{key}": size for key, size in sizes.items() for part in ("encoder", "decoder")}
+    config = transformers.M2M100Config(vocab_size=len(tokenizer), d_model=16, **sizes)
+    transformers.M2M100ForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+def exchange(translator, source, target):
+    """Return the tokens that the model read, and those that it wrote."""
+    seen, generate = [], translator.model.generate
+
+    def record(ids, **options):
+        seen[:] = ids, generate(ids, **options)
+        return seen[1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(translator.model, "generate", record)
+        translator.translate(["Go."], source, target)
+    return [translator.tokenizer.convert_ids_to_tokens(ids[0].tolist()) for ids in seen]
+
+
+def test_nllb_reads_the_sources_token_and_starts_with_the_targets(tmp_path):
+    nllb = ExternalTranslator.load(save_nllb(tmp_path), CPU)
+    tokens = {"kan": "kan_Knda", "rw": "kin_Latn", "swa": "swh_Latn", "ara": "arb_Arab", "fas": "pes_Arab"}
+    tokens |= {"zho": "zho_Hans", "zho-Hant": "zho_Hant", "twi": "twi_Latn", "nep": "npi_Deva"}
+    for code, token in tokens.items():
+        read, written = exchange(nllb, "eng", code)
+        assert (read[0], read[-1], written[1]) == ("eng_Latn", "</s>", token)
+    assert exchange(nllb, "kan", "en")[0][0] == "kan_Knda"
+    for code in ("tcy", "kan-Latn"):
+        with pytest.raises(AdaptError, match="no language token"):
+            nllb.translate(["Go."], "eng", code)
+
+
+def test_madlad_reads_the_targets_token(tmp_path):
+    madlad = ExternalTranslator.load(save_t5(tmp_path, MADLAD), CPU)
+    tokens = {"kan": "<2kn>", "swh": "<2sw>", "tgl": "<2fil>", "zho": "<2zh>", "zho-Hant": "<2zh_Hant>"}
+    for code, token in tokens.items():
+        assert "".join(exchange(madlad, "eng", code)[0]) == f"▁{token}▁Go.</s>"
+    with pytest.raises(AdaptError, match=r"no language token for Tulu \(tcy\)"):
+        madlad.translate(["Go."], "tcy", "eng")
+
+
+def test_t5_is_asked_in_words(tmp_path):
+    read, _ = exchange(ExternalTranslator.load(save_t5(tmp_path), CPU), "eng", "spa")
+    assert "".join(read) == "▁translate▁English▁to▁Spanish:▁Go.</s>"
+
+
+def test_a_batch_keeps_the_order_and_the_lines(tmp_path):
+    chat = ExternalTranslator.load(save_sibling(tmp_path), CPU)
+    short, long = (chat.translate([text], "eng", "spa")[0] for text in ("Go.", "A dog runs."))
+    assert short != long
+    assert chat.translate(["Go.", "", "A dog runs.\n\nGo."], "eng", "spa") == [
+        short,
+        "",
+        f"{long}\n\n{short}",
+    ]
+
+
+def test_a_model_that_cannot_be_asked_is_refused(tiny_base):
+    with pytest.raises(AdaptError, match="Use NLLB, MADLAD"):
+        ExternalTranslator.load(tiny_base, CPU)
