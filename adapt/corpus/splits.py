@@ -44,6 +44,9 @@ _SECTION_BYTES = 100_000
 _MIN_SAMPLE_DOCUMENTS = 20
 _MIN_CLIP_BYTES = 200
 
+# A quarter of the held-out pairs choose the checkpoint. The minimum leaves each part enough to score.
+_MIN_PAIRS_TO_DIVIDE, _MAX_VALIDATION_PAIRS = 64, 200
+
 
 class Pair(NamedTuple):
     """A text in the pivot language, and the same in the target language."""
@@ -96,6 +99,16 @@ class Corpus:
     def held_out_pairs(self) -> list[Pair]:
         """Return the held-out sentence pairs, shuffled so that any prefix is a fair sample."""
         return list(self._pairs("held_out"))
+
+    def validation_pairs(self) -> list[Pair]:
+        """Return the held-out pairs that choose a checkpoint. With too few to divide, that is all of them."""
+        pairs = self.held_out_pairs()
+        return pairs[-_validation_size(len(pairs)) :]
+
+    def test_pairs(self) -> list[Pair]:
+        """Return the held-out pairs that the report may score: the others, or all if there are too few."""
+        pairs = self.held_out_pairs()
+        return pairs[: len(pairs) - _validation_size(len(pairs))]
 
     def dictionary(self) -> Iterator[Pair]:
         return self._pairs("dictionary")
@@ -155,6 +168,10 @@ class Corpus:
 
     def write_statistics(self, statistics: Json) -> None:
         write_json(self.folder / "statistics.json", statistics)
+
+
+def _validation_size(held_out: int) -> int:
+    return min(held_out // 4, _MAX_VALIDATION_PAIRS) if held_out >= _MIN_PAIRS_TO_DIVIDE else 0
 
 
 def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:

@@ -57,7 +57,7 @@ def _replies(folder: RunFolder) -> Iterator[Example]:
 
 def _translations(source: PairsAndText, folder: RunFolder) -> Iterator[Example]:
     """Yield each held-out pair in both directions, as the stage asks for it."""
-    pairs = Corpus(folder.corpus).held_out_pairs()
+    pairs = Corpus(folder.corpus).validation_pairs()
     stream = PairStream(pairs, range(len(pairs)))
     both_ways = ((number, epoch) for number in reversed(stream.numbers) for epoch in (0, 1))
     return filter(None, (stream.example(source.encoder, number, epoch) for number, epoch in both_ways))
