@@ -79,7 +79,7 @@ def test_the_page_shows_each_run_and_how_they_differ(compared, other):
     comparison, file = compared
     page = file.read_text()
     found = dict(re.findall(r'<section id="(\w+)"(.*?)</section>', page, re.DOTALL))
-    assert list(found) == ["charts", "differences", "replies", "results", "samples"]
+    assert list(found) == ["charts", "differences", "translations", "replies", "results", "samples"]
     for metrics in comparison["sets"]["target"].values():
         assert f"{metrics['bits_per_byte']:.3f}" in found["results"]
     assert "on 32 instructions" in found["charts"] and "choosing" not in found["charts"]

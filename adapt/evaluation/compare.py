@@ -1,18 +1,19 @@
 """`adapt evaluate`: any models side by side, on the user's text and tasks, or on what their runs held out."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from adapt.corpus import Corpus, Pair
 from adapt.errors import AdaptError
 from adapt.evaluation.benchmarks import load_tasks
+from adapt.evaluation.rivals import Rivals, direction_into
 from adapt.evaluation.step import assistant_test_set, pair_tasks, scored_texts
 from adapt.evaluation.summary import FORMAT
 from adapt.evaluation.tasks import LoadedTask, warn_of_blank_rows
+from adapt.evaluation.translation_set import TranslationSet
 from adapt.files import Json
 from adapt.hub import PinnedHub
 from adapt.recipe import Evaluation, Recipe, Role, load_recipe
@@ -25,13 +26,23 @@ from adapt.runs.steps import require_undamaged
 if TYPE_CHECKING:
     from adapt.data.chat_template import Conversation
     from adapt.evaluation.evaluate import SavedModel
+    from adapt.model.inference import Setting
 
 Item = TypeVar("Item")
 
 _REMEDY = "Give --text FILE, or a --recipe with `evaluation.tasks`."
+_NO_PAIRS = (
+    "There are no held-out sentence pairs to translate. Name a run that has `data.parallel`, and no run that "
+    "holds out other pairs."
+)
 
 
-def compare(names: Sequence[str], texts: Mapping[str, Sequence[str]], recipe: Recipe | None) -> Json:
+def compare(
+    names: Sequence[str],
+    texts: Mapping[str, Sequence[str]],
+    recipe: Recipe | None,
+    rivals: Rivals | None = None,
+) -> Json:
     """Measure the models against the first.
 
     With neither `texts` nor tasks, they are measured as the first run among them was for its report.
@@ -41,13 +52,27 @@ def compare(names: Sequence[str], texts: Mapping[str, Sequence[str]], recipe: Re
     warn_of_blank_rows(tasks)
     if not (texts or tasks or runs):
         raise AdaptError(f"There is nothing to measure. {_REMEDY}")
+    rivals = rivals or Rivals()
+    if rivals.names and (texts or tasks):
+        raise AdaptError(
+            "A rival is compared on a run's held-out sentence pairs. Leave out --text and the recipe's tasks."
+        )
     folders = {name: locate_model(name) for name in names}
 
     if texts or tasks:
         comparison = _compare_on(folders, texts, tasks, recipe)
     else:
-        comparison = _compare_on_held_out(folders, list(runs.values()), recipe)
+        comparison = _compare_on_held_out(folders, list(runs.values()), recipe, rivals)
     return {"format": FORMAT, **comparison}
+
+
+def lines_to_translate(names: Sequence[str], language: str, given: Recipe | None) -> list[str]:
+    """Return the lines that `compare` has the models translate into the language."""
+    runs = list(runs_among(names).values())
+    test, recipe = _translation_set(runs, given)
+    if not test:
+        raise AdaptError(_NO_PAIRS)
+    return [request.text for request in test.directions[direction_into(language, test, recipe)]]
 
 
 def runs_among(names: Sequence[str]) -> dict[str, RunFolder]:
@@ -71,39 +96,64 @@ def _compare_on(
 
 
 def _compare_on_held_out(
-    folders: Mapping[str, Path], runs: Sequence[RunFolder], given: Recipe | None
+    folders: Mapping[str, Path], runs: Sequence[RunFolder], given: Recipe | None, rivals: Rivals
 ) -> Json:
-    splits, recipe = _SharedSplits.of(runs), load_recipe(runs[0].recipe)
-    if given:
-        recipe = recipe.model_copy(update={"evaluation": given.evaluation, "seed": given.seed})
+    splits, recipe = _SharedSplits.of(runs), _recipe_of(runs[0], given)
+    translation, paired = _translation_set(runs, given)
+    if rivals.names and not translation:
+        raise AdaptError(_NO_PAIRS)
 
     from adapt.data.chat_template import is_assistant
     from adapt.evaluation.assistant import compare_assistants
     from adapt.evaluation.evaluate import compare_models
-    from adapt.model.inference import Setting
 
-    # The run's own precision is not used, since this machine may not support it.
-    setting = Setting.choose(given.training.precision if given else "auto", recipe.seed)
-    models = _saved_models(folders)
+    setting, models = _held_out_setting(given, recipe.seed), _saved_models(folders)
     comparison = {"language": recipe.language} | compare_models(
         models,
         setting,
         texts=scored_texts(recipe, splits),
         understanding=pair_tasks(recipe, splits),
+        translation=translation,
+        rivals=rivals.translate(translation, paired, setting) if translation else None,
         samples=recipe.evaluation.samples,
     )
     if "understanding" in comparison:
-        paired = next(run for run in runs if Corpus(run.corpus).held_out_pairs())
-        comparison["pivot"] = load_recipe(paired.recipe).data.pivot
+        comparison["pivot"] = paired.data.pivot
     if assistants := {name: model for name, model in models.items() if is_assistant(model.folder)}:
         test_set = assistant_test_set(recipe, splits, _shared_conversations(runs))
         comparison["assistant"] = compare_assistants(assistants, setting, test_set)
     return comparison
 
 
+def _recipe_of(run: RunFolder, given: Recipe | None) -> Recipe:
+    recipe = load_recipe(run.recipe)
+    return recipe.model_copy(update={"evaluation": given.evaluation, "seed": given.seed}) if given else recipe
+
+
+def _held_out_setting(given: Recipe | None, seed: int = 0) -> "Setting":
+    from adapt.model.inference import Setting
+
+    # The run's own precision is not used, since this machine may not support it.
+    return Setting.choose(given.training.precision if given else "auto", seed)
+
+
+def _translation_set(runs: Sequence[RunFolder], given: Recipe | None) -> tuple[TranslationSet | None, Recipe]:
+    """Return the pairs to translate, and the recipe of the first run that has pairs."""
+    if not runs:
+        raise AdaptError(_NO_PAIRS)
+    pairs = _SharedSplits.of(runs).test_pairs()
+    run = next((run for run in runs if Corpus(run.corpus).held_out_pairs()), runs[0])
+    recipe, on_cpu = _recipe_of(run, given), _held_out_setting(given).device.type == "cpu"
+    return TranslationSet.of(recipe, Corpus(run.corpus), pairs, on_cpu=on_cpu), recipe
+
+
 def _saved_models(folders: Mapping[str, Path]) -> dict[str, "SavedModel"]:
     from adapt.evaluation.evaluate import SavedModel
+    from adapt.model.loading import load_config
 
+    for name, folder in folders.items():
+        if load_config(folder).is_encoder_decoder:
+            raise AdaptError(f"{name} can only be compared at translating. Give it as --rival {name}.")
     return {name: SavedModel(folder, _scoring_window(folder)) for name, folder in folders.items()}
 
 
@@ -142,11 +192,8 @@ class _SharedSplits(Corpus):
         shared = set(_in_common([corpus.held_out(role) for corpus in self.corpora]))
         return [(index, text) for index, text in super().held_out_with_sources(role) if text in shared]
 
-    def held_out_pairs(self) -> list[Pair]:
-        return _in_common([corpus.held_out_pairs() for corpus in self.corpora])
-
-    def train_pairs(self) -> Iterator[Pair]:
-        return chain.from_iterable(corpus.train_pairs() for corpus in self.corpora)
+    def test_pairs(self) -> list[Pair]:
+        return _in_common([corpus.test_pairs() for corpus in self.corpora])
 
     def eval_sets(self) -> dict[str, list[str]]:
         first, *others = (corpus.eval_sets() for corpus in self.corpora)

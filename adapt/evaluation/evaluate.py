@@ -15,6 +15,8 @@ from adapt.evaluation.generation import answer_questions, measure_generation, tr
 from adapt.evaluation.likelihood import bits_and_bytes, choose_answers, kv_cache_is_exact
 from adapt.evaluation.summary import FORMAT, compare_tokenizers
 from adapt.evaluation.tasks import LoadedTask, task_identity
+from adapt.evaluation.translation_scores import Written, score_translations, translate_as_trained
+from adapt.evaluation.translation_set import TranslationSet
 from adapt.evaluation.uncertainty import bits_per_byte, paired_change, with_uncertainty
 from adapt.evaluation.verdicts import (
     HEADLINE_EXAMPLES,
@@ -39,6 +41,7 @@ class _Outputs:
 
     bits_and_bytes: dict[str, list[list[float]]]
     answers: dict[LoadedTask, Json]
+    translations: Written
     generation: Json | None
 
 
@@ -49,15 +52,19 @@ def compare_models(
     texts: Mapping[str, Sequence[str]],
     tasks: Sequence[LoadedTask] = (),
     understanding: Sequence[LoadedTask] = (),
+    translation: TranslationSet | None = None,
+    rivals: Mapping[str, Written] | None = None,
     samples: int = 0,
 ) -> Json:
     """Return the report's `sets`, `understanding`, `tasks` and `generation`, with a side for each model.
 
-    `texts` are named sets of documents. The models continue `samples` documents of the first set.
+    `texts` are named sets of documents. The models continue `samples` documents of the first set. `rivals`
+    has other systems' output for `translation`, whose scores go into `understanding`.
     """
     asked = [*understanding, *tasks, *(task.without_passage for task in tasks if task.without_passage)]
     outputs = {
-        side: _run_model(side, model, setting, texts, asked, samples) for side, model in models.items()
+        side: _run_model(side, model, setting, texts, asked, translation, samples)
+        for side, model in models.items()
     }
 
     sets = compare_tokenizers({side: model.folder for side, model in models.items()}, texts)
@@ -69,10 +76,13 @@ def compare_models(
             sides[side] |= {f"bits_per_byte_{key}": value for key, value in metrics.items()}
     comparison: Json = {"sets": sets}
 
-    if understanding:
-        comparison["understanding"] = {
-            task.name: _task_metrics(task, outputs, setting.seed) for task in understanding
-        }
+    on_pairs = {task.name: _task_metrics(task, outputs, setting.seed) for task in understanding}
+    if translation:
+        systems = {side: output.translations for side, output in outputs.items()} | dict(rivals or {})
+        entries, comparison["translations"] = score_translations(translation, systems, setting.seed)
+        on_pairs |= entries
+    if on_pairs:
+        comparison["understanding"] = on_pairs
     for task in tasks:
         section = comparison.setdefault("tasks", {})
         if task.has_short_answers:
@@ -92,6 +102,7 @@ def _run_model(
     setting: Setting,
     texts: Mapping[str, Sequence[str]],
     tasks: Sequence[LoadedTask],
+    translation: TranslationSet | None,
     samples: int,
 ) -> _Outputs:
     loaded = LoadedModel.load(model.folder, setting)
@@ -105,10 +116,15 @@ def _run_model(
         inputs = [conditions, model.window, documents, HEADLINE_EXAMPLES]
         scores[name] = cached(model.cache, inputs, score)
 
+    translations = translate_as_trained(loaded, model.folder, translation) if translation else {}
+    few_shot = []
+    if translation and not translations:
+        few_shot = [translation.few_shot_task(name) for name in translation.directions]
+
     answers = {}
     reuse_prompt = any(task.has_choices for task in tasks) and kv_cache_is_exact(loaded)
     template = assistant_template(model.folder) if any(task.has_short_answers for task in tasks) else None
-    for task in tasks:
+    for task in (*few_shot, *tasks):
         label = f"Testing {side} on {task.name}"
         if task.has_short_answers:
             answer = partial(answer_questions, loaded, task, label, template)
@@ -122,7 +138,9 @@ def _run_model(
     if texts and samples:
         # Never cached: speeds are comparable only if they are measured on one machine at one time.
         generation = measure_generation(loaded, next(iter(texts.values())), samples)
-    return _Outputs(scores, answers, generation)
+    return _Outputs(
+        scores, answers, translations or {task.name: answers[task] for task in few_shot}, generation
+    )
 
 
 def _task_metrics(task: LoadedTask, outputs: Mapping[str, _Outputs], seed: int, key: str = "answers") -> Json:

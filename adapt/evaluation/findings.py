@@ -6,7 +6,7 @@ says what was found, and is shown on the card. The rest tells the trainer what w
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from adapt.evaluation.summary import (
@@ -26,13 +26,16 @@ from adapt.evaluation.verdicts import (
     assistant_scores,
     cannot_answer,
     chance_level,
+    fails_to_beat_gloss,
     ignores_passage,
     is_tolerated_forgetting,
     is_unfair_gain,
     main_tasks,
+    main_understanding,
     text_examples,
     text_loss,
     text_verdict,
+    translation_scores,
     verdict_of,
 )
 from adapt.files import Json
@@ -131,18 +134,38 @@ def _more_or_fewer_bits(sides: Json) -> str:
 
 
 def _translations(report: Json) -> Iterator[_Measured]:
-    """Yield the scores for writing a translation. Choosing one is much easier, so it gets only a note."""
-    understanding = report.get("understanding", {})
-    for direction in ("pivot", "target") if understanding else ():
-        choice = understanding[f"choose_{direction}"]["result"]
-        note = ""
-        if choice["examples"] >= HEADLINE_EXAMPLES:
-            note = (
-                f" Picking the translation among four is far easier: it gets {choice['score']:.0%} of "
-                f"{choice['examples']:,} right."
-            )
-        name = f"write_{direction}"
-        yield _scored(understanding_title(report, name), understanding[name], "held-out sentence", note)
+    """Yield the score in each direction, with that on each source that has enough pairs."""
+    scores = translation_scores(report, by_source=True)
+    for name, sides in translation_scores(report).items():
+        result, note = sides["result"], ""
+        if "gloss" in result:
+            note = f" The gloss gets {result['gloss']['score']:.1f}."
+        by_source = [
+            _on_source(key.partition("/")[2], each["result"])
+            for key, each in scores.items()
+            if key.startswith(f"{name}/") and each["result"]["examples"] >= HEADLINE_EXAMPLES
+        ]
+        if by_source:
+            note += f" By source, it gets {', '.join(by_source)}."
+        unit = "short held-out sentence" if result.get("short_pairs") else "held-out sentence"
+        measured = _scored(understanding_title(report, name), sides, unit, note)
+        if "gloss" in result:
+            measured = _beside_gloss(measured, result)
+        yield measured
+
+
+def _on_source(source: str, result: Json) -> str:
+    return f"{result['score']:.1f} on {source} (gloss {result['gloss']['score']:.1f})"
+
+
+def _beside_gloss(measured: _Measured, result: Json) -> _Measured:
+    gloss = "a word-for-word gloss, which needs no model"
+    if not fails_to_beat_gloss(result):
+        return replace(measured, claim=f"{measured.claim}. It beats {gloss}")
+    is_behind = result["score"] <= result["gloss"]["score"]
+    claim = f"{measured.claim}. It does not {'beat' if is_behind else 'clearly beat'} {gloss}"
+    is_bad = measured.is_bad or is_behind or measured.examples >= HEADLINE_EXAMPLES
+    return replace(measured, claim=claim, is_bad=is_bad)
 
 
 def _task(report: Json, name: str, sides: Json) -> _Measured:
@@ -180,7 +203,12 @@ def _scored(topic: str, sides: Json, unit: str, note: str) -> _Measured:
         standing += " and above its base" if is_gain else ", but not clearly above its base"
     metric = result["metric"]
     score = format_score(metric, result["score"])
-    gets = {"accuracy": f"{score} right", "chrf": f"a chrF of {score} out of 100", "f1": f"an F1 of {score}"}
+    gets = {
+        "accuracy": f"{score} right",
+        "chrf": f"a chrF of {score} out of 100",
+        "chrf++": f"a chrF++ of {score} out of 100",
+        "f1": f"an F1 of {score}",
+    }
     base = f"its base gets {format_score(metric, sides['base']['score'])} and " if "base" in sides else ""
     figures = f"it gets {gets[metric]}, where {base}chance is {format_score(metric, chance_level(result))}."
     if result["truncated"]:
@@ -220,8 +248,14 @@ def _assistant(report: Json) -> Iterator[_Measured]:
 def report_warnings(report: Json) -> list[str]:
     """Return where the result is worse than its base, or not clearly better, and what would help."""
     warnings = list(_assistant_warnings(report))
-    for name, sides in report.get("understanding", {}).items():
-        warnings += _score_warnings(understanding_title(report, name), sides["result"])
+    for name, sides in main_understanding(report).items():
+        topic = understanding_title(report, name)
+        warnings += _score_warnings(topic, sides["result"])
+        if sides["result"]["interval"] and fails_to_beat_gloss(sides["result"]):
+            warnings.append(
+                f"The result does not clearly beat a word-for-word gloss at {topic}. "
+                "It needs more sentence pairs or more training. `adapt translate --gloss` prints the gloss."
+            )
     for name, sides in report["sets"].items():
         warnings += _text_warnings(name, sides)
     for name, sides in main_tasks(report).items():

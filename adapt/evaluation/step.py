@@ -13,6 +13,7 @@ from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
 from adapt.evaluation.findings import report_warnings
 from adapt.evaluation.tasks import LoadedTask, task_identity, warn_of_blank_rows
+from adapt.evaluation.translation_set import TranslationSet
 from adapt.evaluation.understanding import understanding_tasks
 from adapt.files import Json, read_record, value_digest
 from adapt.hub import PinnedHub
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 _LANGUAGE_SAMPLE_BYTES = 100_000  # Enough to show a language's scripts and its most common words.
 # Raise this when a measure changes, so that `adapt run` rebuilds stored reports.
-_MEASURES_VERSION = 2
+_MEASURES_VERSION = 3
 
 
 def evaluate(run: Run, tracker: Tracker) -> None:
@@ -105,7 +106,7 @@ def scored_texts(recipe: Recipe, splits: Corpus) -> dict[str, list[str]]:
 
 
 def pair_tasks(recipe: Recipe, splits: Corpus) -> list[LoadedTask]:
-    return understanding_tasks(splits.held_out_pairs(), splits.train_pairs(), recipe.evaluation.pairs)
+    return understanding_tasks(splits.test_pairs(), recipe.evaluation.pairs)
 
 
 def assistant_test_set(
@@ -142,6 +143,9 @@ def _compare_models(run: Run, tasks: Sequence[LoadedTask], understanding: Sequen
         texts=scored_texts(recipe, splits),
         tasks=tasks,
         understanding=understanding,
+        translation=TranslationSet.of(
+            recipe, splits, splits.test_pairs(), on_cpu=setting.device.type == "cpu"
+        ),
         samples=recipe.evaluation.samples,
     )
     if "understanding" in comparison:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from adapt import tokenizer
 from adapt.console import print_table
 from adapt.evaluation.verdicts import (
-    HEADLINE_EXAMPLES,
+    BETTER,
     assistant_scores,
     entries,
     first_side,
     main_tasks,
     qualify_gains,
+    translation_scores,
+    verdict_of,
 )
 from adapt.files import Json
 from adapt.recipe.languages import language_name, language_names
@@ -25,10 +27,11 @@ FORMAT = 1
 _TASK_METRICS = {
     "accuracy": ("accuracy", ".1%"),
     "chrf": ("chrF", ".1f"),
+    "chrf++": ("chrF++", ".1f"),
     "f1": ("F1", ".1%"),
     "exact_match": ("exact match", ".1%"),
 }
-_LEADING_TITLES = {"accuracy": "Right", "chrf": "chrF", "f1": "F1"}
+_LEADING_TITLES = {"accuracy": "Right", "chrf": "chrF", "chrf++": "chrF++", "f1": "F1"}
 _GENERATION_METRICS = {
     "characters_per_second": ("characters per second", ",.0f"),
     "tokens_per_second": ("tokens per second", ",.1f"),
@@ -53,6 +56,7 @@ _ASSISTANT_METRICS = {
     _ANSWER_BITS: "bits per byte of held-out answers (lower is better)",
 }
 _PRINTED_SAMPLES = 3  # Few enough to leave the tables on the screen.
+_PRINTED_TRANSLATIONS = 2  # In each direction.
 _SHOWN_REPLIES = 8
 
 
@@ -75,11 +79,12 @@ def compare_tokenizers(sides: Mapping[str, Path], texts: Mapping[str, Sequence[s
 
 
 def print_report(report: Json) -> None:
-    """Print the tables, then a few of the samples and replies."""
+    """Print the tables, then a few replies, and translations or else continuations."""
     for title, header, rows in report_tables(report):
         print(f"\n{title}")
         print_table(header, rows)
-    for sample in shown_samples(report)[:_PRINTED_SAMPLES]:
+    translations = shown_translations(report, _PRINTED_TRANSLATIONS)
+    for sample in () if translations else shown_samples(report)[:_PRINTED_SAMPLES]:
         print(f"\n{_one_line(sample['prompt'])} …")
         for side, text in sample["continuations"].items():
             print(f"  {side}: …{_one_line(text)}")
@@ -87,19 +92,30 @@ def print_report(report: Json) -> None:
         print(f"\n{_one_line(entry['prompt'])}")
         for side, text in entry["replies"].items():
             print(f"  {side}: {_one_line(text)}")
+    for title, samples in translations.items():
+        print(f"\n{title}: held-out sentences, chosen at random")
+        for sample in samples:
+            print(f"\n{_one_line(sample['text'])}")
+            for side, text in sample["translations"]:
+                print(f"  {side}: {_one_line(text)}")
 
 
 def report_tables(report: Json) -> list[Table]:
     """Return the tables, with a row for each measure and model.
 
-    Tasks come before bits per byte, since a model can predict text well and understand none of it.
+    Translation leads. Tasks come before bits per byte, since a model can predict text well and
+    understand none of it.
     """
     report = qualify_gains(report)
     tables = []
+    if translations := translation_scores(report, by_source=True):
+        tables.append(_translation_table(report, translations))
     if scores := assistant_scores(report):
         tables.append(_assistant_table(scores))
-    if pairs := report.get("understanding"):
-        by_title = {understanding_title(report, name): pairs[name] for name in _UNDERSTANDING_TITLES}
+    pairs = report.get("understanding", {})
+    if by_title := {
+        understanding_title(report, name): pairs[name] for name in pairs if name not in translations
+    }:
         tables.append(_task_table("Understanding, on held-out sentence pairs", by_title))
     if report.get("tasks"):
         tables.append(_task_table("Tasks", report["tasks"]))
@@ -145,6 +161,41 @@ def _assistant_table(scores: Json) -> Table:
     )
 
 
+def _translation_table(report: Json, scores: Json) -> Table:
+    metric, _ = _TASK_METRICS[first_side(first_side(scores))["metric"]]
+    header = [
+        "direction",
+        "source",
+        "model",
+        "pairs",
+        f"{metric} (95% interval)",
+        "chance",
+        "word-for-word gloss",
+    ]
+    header += ["beats the gloss", *_CHANGE_HEADER]
+    rows = []
+    has_sources = any("/" in name for name in scores)
+    for name, side, metrics in entries(scores):
+        direction, _, source = name.partition("/")
+        gloss = ["", ""]
+        if "gloss" in metrics:
+            beats = "yes" if verdict_of(metrics["gloss"]) == BETTER else "no"
+            gloss = [f"{metrics['gloss']['score']:.1f}", beats]
+        rows.append(
+            [
+                understanding_title(report, direction).removeprefix("translating "),
+                source or ("all" if has_sources else ""),
+                side,
+                f"{metrics['examples']:,}",
+                _with_interval(metrics["score"], metrics["interval"], ".1f"),
+                f"{metrics['chance']:.1f}",
+                *gloss,
+                *task_change(metrics),
+            ]
+        )
+    return Table("Translation of held-out sentences; higher is better", header, rows)
+
+
 def _task_table(title: str, tasks: Json) -> Table:
     header = ["task", "model", "examples", "chance", "score (95% interval)", "above chance", *_CHANGE_HEADER]
     rows = []
@@ -188,22 +239,12 @@ def _generation_table(sides: Json) -> Table:
 
 
 def leading_scores(report: Json) -> Json:
-    """Return the scores that may be a page's headlines, by title.
-
-    Choosing a translation is among them only if a model has shown that it can also write one.
-    """
-    understanding = report.get("understanding", {})
-    written, chosen = {}, {}
-    for direction in ("pivot", "target") if understanding else ():
-        writing, choosing = f"write_{direction}", f"choose_{direction}"
-        written[understanding_title(report, writing)] = sides = understanding[writing]
-        compared = list(sides.values())[1:] or sides.values()
-        if all(each["above_chance"] and each["examples"] >= HEADLINE_EXAMPLES for each in compared):
-            chosen[understanding_title(report, choosing)] = understanding[choosing]
+    """Return the scores that may be a page's headlines, by title. Choosing among four is too easy."""
+    written = {understanding_title(report, name): sides for name, sides in translation_scores(report).items()}
     tasks = {f"the task {name}": sides for name, sides in main_tasks(report).items()}
     return {
         f"{_LEADING_TITLES[first_side(sides)['metric']]} at {topic}": sides
-        for topic, sides in (written | tasks | chosen).items()
+        for topic, sides in (written | tasks).items()
     }
 
 
@@ -227,6 +268,20 @@ def shown_replies(report: Json) -> list[Json]:
         }
         shown.append({"prompt": entry["prompt"], "replies": replies})
     return shown
+
+
+def shown_translations(report: Json, limit: int | None = None) -> dict[str, list[Json]]:
+    """Return up to `limit` samples under each direction's title.
+
+    Each has a `text`, and `translations` with a label and a text for each model, the gloss and the reference.
+    """
+    shown: dict[str, list[Json]] = {}
+    for sample in report.get("translations", ()):
+        title = understanding_title(report, sample["name"]).replace("translating", "Translating", 1)
+        others = [("word-for-word gloss", sample["gloss"]), ("reference", sample["reference"])]
+        translations = [*sample["translations"].items(), *others]
+        shown.setdefault(title, []).append({"text": sample["text"], "translations": translations})
+    return {title: samples[:limit] for title, samples in shown.items()}
 
 
 def shown_samples(report: Json) -> list[Json]:
@@ -264,6 +319,8 @@ def flat_metrics(report: Json) -> dict[str, float]:
     for section in ("understanding", "tasks"):
         for name, side, metrics in entries(report.get(section, {})):
             flat[f"{section}/{name}/chance"] = metrics["chance"]
+            if gloss := metrics.get("gloss"):
+                add(f"{section}/{name}/gloss", gloss["score"], gloss["interval"])
             add(f"{section}/{name}/{side}", metrics["score"], metrics["interval"])
             if change := metrics.get("change"):
                 add(f"{section}/{name}/change", change["difference"], change["interval"])
@@ -286,12 +343,16 @@ def text_change(sides: Json, side: str) -> list[str]:
 
 
 def task_change(metrics: Json) -> list[str]:
-    scale = 1 if metrics["metric"] == "chrf" else 100  # chrF already runs from 0 to 100.
+    scale = 1 if is_chrf(metrics["metric"]) else 100  # chrF already runs from 0 to 100.
     return change_cells(metrics.get("change"), scale, " points")
 
 
+def is_chrf(metric: str) -> bool:
+    return metric in ("chrf", "chrf++")
+
+
 def format_score(metric: str, value: float) -> str:
-    return format(value, ".1f" if metric == "chrf" else ".0%")
+    return format(value, ".1f" if is_chrf(metric) else ".0%")
 
 
 def change_cells(change: Json | None, scale: float, unit: str) -> list[str]:

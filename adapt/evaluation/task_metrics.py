@@ -4,6 +4,7 @@ Accuracy and chrF are modules of Hugging Face's `evaluate`. They ship here, beca
 needs a network.
 """
 
+import string
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -40,11 +41,12 @@ def task_baselines(task: LoadedTask) -> Json:
     }
 
 
-def unrelated_chrf(translations: Sequence[str], references: Sequence[str]) -> float:
+def unrelated_chrf(translations: Sequence[str], references: Sequence[str], word_order: int = 0) -> float:
     """Return the chrF against other examples' references, on which any long, fluent text scores."""
     shifts = range(1, min(len(references), 1 + _UNRELATED_SHIFTS))
     others = [text for shift in shifts for text in (*references[shift:], *references[:shift])]
-    return CHRF().corpus_score([*translations] * len(shifts), [others]).score if others else 0.0
+    metric = CHRF(word_order=word_order)
+    return metric.corpus_score([*translations] * len(shifts), [others]).score if others else 0.0
 
 
 def answer_score(task: LoadedTask, answers: Sequence[str], metric: str) -> Score:
@@ -71,8 +73,10 @@ def accuracy(answers: Sequence[int], right_answers: Sequence[int]) -> Score:
     return Score(result["accuracy"], result["counts"], ratio, is_proportion=True)
 
 
-def chrf(translations: Sequence[str], references: Sequence[str]) -> Score:
-    result = ChrF(keep_in_memory=True).compute(predictions=translations, references=references)
+def chrf(translations: Sequence[str], references: Sequence[str], word_order: int = 0) -> Score:
+    """A `word_order` of 2 gives chrF++."""
+    metric = ChrF(keep_in_memory=True)
+    result = metric.compute(predictions=translations, references=references, word_order=word_order)
     return Score(result["chrf"], result["counts"], _chrf_formula)
 
 
@@ -96,9 +100,9 @@ class ChrF(evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
         return _metric_info("sacreBLEU's corpus chrF: character 6-grams, beta 2.", "string")
 
-    def _compute(self, predictions: list[str], references: list[str]) -> Json:
-        counts = [_chrf_counts(*pair) for pair in zip(predictions, references, strict=True)]
-        value = CHRF().corpus_score(predictions, [references]).score
+    def _compute(self, predictions: list[str], references: list[str], word_order: int = 0) -> Json:
+        counts = [_chrf_counts(*pair, word_order) for pair in zip(predictions, references, strict=True)]
+        value = CHRF(word_order=word_order).corpus_score(predictions, [references]).score
         return {"chrf": value, "counts": np.array(counts, dtype=float)}
 
 
@@ -107,20 +111,33 @@ def _metric_info(description: str, dtype: str) -> evaluate.MetricInfo:
     return evaluate.MetricInfo(description=description, citation="", features=features)
 
 
-def _chrf_counts(translation: str, reference: str) -> list[int]:
+def _chrf_counts(translation: str, reference: str, word_order: int) -> list[int]:
     """Count, for each order, the translation's n-grams, the reference's, and those that they share."""
     counts = []
-    for order in range(1, CHRF.CHAR_ORDER + 1):
-        written = _character_ngrams(translation, order)
-        wanted = _character_ngrams(reference, order)
+    for written, wanted in zip(_ngrams(translation, word_order), _ngrams(reference, word_order), strict=True):
         # As in sacreBLEU, an order that is longer than the reference does not count against the translation.
         counts += [written.total() if wanted else 0, wanted.total(), (written & wanted).total()]
     return counts
 
 
-def _character_ngrams(text: str, order: int) -> Counter[str]:
-    text = "".join(text.split())
-    return Counter(text[start : start + order] for start in range(len(text) - order + 1))
+def _ngrams(text: str, word_order: int) -> list[Counter[Sequence[str]]]:
+    """Count the character n-grams of each order, and then the word n-grams."""
+    characters = "".join(text.split())
+    words = tuple(part for word in text.split() for part in _split_punctuation(word))
+    return [
+        Counter(units[start : start + order] for start in range(len(units) - order + 1))
+        for units, orders in ((characters, CHRF.CHAR_ORDER), (words, word_order))
+        for order in range(1, orders + 1)
+    ]
+
+
+def _split_punctuation(word: str) -> list[str]:
+    """Split one ASCII mark off the word's end or else its start, as sacreBLEU does."""
+    if len(word) > 1 and word[-1] in string.punctuation:
+        return [word[:-1], word[-1]]
+    if len(word) > 1 and word[0] in string.punctuation:
+        return [word[0], word[1:]]
+    return [word]
 
 
 def _chrf_formula(sums: Counts) -> float:

@@ -1,8 +1,8 @@
-"""Tasks that are built from held-out sentence pairs: choosing a translation, and writing one.
+"""Tasks that are built from held-out sentence pairs: choosing a translation among four.
 
-A sentence is on one line and its translation on the next, as in training. To choose, a model needs no
-solved example, since whatever it understands of a line makes a matching next line likelier. To write, it is
-shown two, or a base could not know what is wanted.
+A sentence is on one line and a candidate on the next. A model needs no solved example, since whatever it
+understands of a line makes a matching next line likelier. Choosing is far easier than translating, so these
+tasks only show the first signs of understanding.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,22 +20,18 @@ _CANDIDATES = 4
 _MIN_PAIRS, _MAX_PAIRS = 32, 64  # A headline needs 30 examples, and 32 fill whole groups and batches.
 _DEFAULT_BYTES = 7000
 _DRAWN_FOR_EACH = 4  # The shorter ones are kept. The shortest of all would be fragments from one source.
-# Candidates in the new language are slow to score, and writing is slower still.
+# Candidates in the new language are slow to score.
 _SHARE_CHOSEN_IN_TARGET = 1 / 2
-_SHARE_TRANSLATED = 1 / 8
 
 _MIN_BYTES = 24  # About four English words. A shorter text is usually a label, not a sentence.
-_SHOTS = 2
-_DRAWN_FOR_SHOTS = 200
 _COPYABLE = regex.compile(r"[\p{L}\p{M}]{4,}|\d+")
 _MARKED = regex.compile(r'[?!"“”«»]')
 
 
-def understanding_tasks(
-    held_out: Iterable[Pair], train: Iterable[Pair], count: int | None = None
-) -> list[LoadedTask]:
-    """Return the four tasks on `count` pairs, or none if the pairs cannot fill one group of candidates."""
-    pairs = _shortest_first(held_out, _DRAWN_FOR_EACH * (_MAX_PAIRS if count is None else count))
+def understanding_tasks(held_out: Iterable[Pair], count: int | None = None) -> list[LoadedTask]:
+    """Return both tasks on `count` pairs, or none if the pairs cannot fill one group of candidates."""
+    # They are sorted by length, so that length does not show which candidate is right.
+    pairs = shortest_first(_suitable(held_out), _DRAWN_FOR_EACH * (_MAX_PAIRS if count is None else count))
     if count is None:
         totals = accumulate(len(pair.target.encode()) for pair in pairs[:_MAX_PAIRS])
         count = max(_MIN_PAIRS, sum(total <= _DEFAULT_BYTES for total in totals))
@@ -43,19 +39,15 @@ def understanding_tasks(
     if len(pairs) < _CANDIDATES:
         return []
     chosen = pairs[: max(_MIN_PAIRS, int(count * _SHARE_CHOSEN_IN_TARGET))]
-    translated = pairs[: max(_MIN_PAIRS, int(count * _SHARE_TRANSLATED))]
-    shots = _shortest_first(train, _DRAWN_FOR_SHOTS)[:_SHOTS]
-    return [
-        _choosing("choose_pivot", _reversed(pairs)),
-        _choosing("choose_target", chosen),
-        _translating("write_pivot", _reversed(translated), _reversed(shots)),
-        _translating("write_target", translated, shots),
-    ]
+    return [_choosing("choose_pivot", _reversed(pairs)), _choosing("choose_target", chosen)]
 
 
-def _shortest_first(pairs: Iterable[Pair], drawn: int) -> list[Pair]:
-    """Draw pairs and sort them by length, so that length does not show which candidate is right."""
-    return sorted(islice(_suitable(pairs), drawn), key=lambda pair: sum(map(len, pair)))
+def shortest_first(pairs: Iterable[Pair], drawn: int) -> list[Pair]:
+    return sorted(islice(pairs, drawn), key=lambda pair: sum(map(len, pair)))
+
+
+def is_sentence(pair: Pair) -> bool:
+    return all(len(side.encode()) >= _MIN_BYTES and len(side.splitlines()) == 1 for side in pair)
 
 
 def _suitable(pairs: Iterable[Pair]) -> Iterator[Pair]:
@@ -64,8 +56,7 @@ def _suitable(pairs: Iterable[Pair]) -> Iterator[Pair]:
     for pair in pairs:
         # A name, a number or a question mark on both sides gives the answer away.
         pivot, target = (set(_COPYABLE.findall(side.casefold())) for side in pair)
-        is_sentence = all(len(side.encode()) >= _MIN_BYTES and "\n" not in side for side in pair)
-        is_suitable = is_sentence and pivot.isdisjoint(target) and not all(map(_MARKED.search, pair))
+        is_suitable = is_sentence(pair) and pivot.isdisjoint(target) and not all(map(_MARKED.search, pair))
         if is_suitable and seen.isdisjoint(pair):
             seen.update(pair)
             yield pair
@@ -82,8 +73,3 @@ def _choosing(name: str, pairs: Sequence[tuple[str, str]]) -> LoadedTask:
         sources, candidates = zip(*pairs[first : first + _CANDIDATES], strict=True)
         examples += [Example(f"{source}\n", candidates, index) for index, source in enumerate(sources)]
     return LoadedTask(name, "", tuple(examples), group=_CANDIDATES)
-
-
-def _translating(name: str, pairs: Sequence[tuple[str, str]], shots: Sequence[tuple[str, str]]) -> LoadedTask:
-    few_shot = "".join(f"{source}\n{translation}\n\n" for source, translation in shots)
-    return LoadedTask(name, few_shot, tuple(Example(f"{source}\n", (), wanted) for source, wanted in pairs))

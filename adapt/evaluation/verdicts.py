@@ -15,6 +15,10 @@ WORSE = "worse"
 NOISE = "within noise"
 TOO_FEW = "too few to tell"
 
+# The names of the two directions of translation, in the report's `understanding`.
+INTO_PIVOT = "write_pivot"
+INTO_TARGET = "write_target"
+
 HEADLINE_EXAMPLES = 30
 """A headline needs this many examples. A share of 30 examples is still uncertain by up to 17 points."""
 # A small loss on replay text is the usual price of a new language. The limit is not measured.
@@ -43,6 +47,16 @@ def main_tasks(report: Json) -> Json:
     tasks = report.get("tasks", {})
     secondary = {f"{name}/{suffix}" for name in tasks for suffix in ("raw", "exact", "no_passage")}
     return {name: sides for name, sides in tasks.items() if name not in secondary}
+
+
+def main_understanding(report: Json) -> Json:
+    """Return the scores on held-out pairs, without those for a single source."""
+    return {name: sides for name, sides in report.get("understanding", {}).items() if "/" not in name}
+
+
+def translation_scores(report: Json, *, by_source: bool = False) -> Json:
+    scores = report.get("understanding", {}) if by_source else main_understanding(report)
+    return {name: sides for name, sides in scores.items() if name.startswith((INTO_PIVOT, INTO_TARGET))}
 
 
 def text_scores(sides: Json) -> Json:
@@ -88,6 +102,10 @@ def chance_level(metrics: Json) -> float:
 
 def ignores_passage(metrics: Json) -> bool:
     return "passage_gain" in metrics and metrics["passage_gain"]["verdict"] != BETTER
+
+
+def fails_to_beat_gloss(metrics: Json) -> bool:
+    return "gloss" in metrics and verdict_of(metrics["gloss"]) != BETTER
 
 
 def cannot_answer(report: Json, side: str = "result") -> bool:

@@ -15,11 +15,13 @@ from adapt.evaluation.compare import runs_among
 from adapt.evaluation.summary import (
     Table,
     format_score,
+    is_chrf,
     leading_scores,
     report_tables,
     set_title,
     shown_replies,
     shown_samples,
+    shown_translations,
 )
 from adapt.evaluation.verdicts import (
     HEADLINE_EXAMPLES,
@@ -84,6 +86,7 @@ def render_comparison(comparison: Json, models: Sequence[str], recipes: Mapping[
         differences=_differences({names[model]: recipe for model, recipe in recipes.items()}),
         min_examples=HEADLINE_EXAMPLES,
         tables=report_tables(comparison),
+        translations=shown_translations(comparison),
         replies=shown_replies(comparison),
         samples=shown_samples(comparison),
     )
@@ -112,8 +115,11 @@ def _charts(comparison: Json) -> Iterator[_Chart]:
         first = first_side(sides)
         metric = first["metric"]
         chance = format_score(metric, max(map(chance_level, sides.values())))
-        style, scale = (".1f", 0) if metric == "chrf" else (".0%", 1)
-        yield from _chart(title, f"chance is {chance}", sides, first["examples"], "examples", style, scale)
+        style, scale = (".1f", 0) if is_chrf(metric) else (".0%", 1)
+        gloss = f"; the word-for-word gloss gets {first['gloss']['score']:.1f}" if "gloss" in first else ""
+        yield from _chart(
+            title, f"chance is {chance}{gloss}", sides, first["examples"], "examples", style, scale
+        )
     if sides := assistant_scores(comparison).get("instructions"):
         examples = first_side(sides)["examples"]
         title = "English instructions followed"

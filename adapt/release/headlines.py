@@ -15,6 +15,7 @@ from adapt.evaluation.verdicts import (
     WORSE,
     assistant_scores,
     chance_level,
+    fails_to_beat_gloss,
     ignores_passage,
     qualify_gains,
     text_examples,
@@ -73,8 +74,12 @@ def _task_headlines(report: Json) -> Iterator[Headline]:
             remark, verdict = f"not clearly above chance ({chance})", WORSE
         elif ignores_passage(result):
             remark, verdict = "not clearly better than with no passage", WORSE
+        elif fails_to_beat_gloss(result):
+            remark, verdict = "not clearly better than word for word", WORSE
         else:
             remark = "; ".join(filter(None, [verdict, f"chance is {chance}"]))
+        if "gloss" in result:
+            remark += f"; the gloss gets {result['gloss']['score']:.1f}"
         yield Headline(
             title, values.get("base"), values["result"], remark, result["examples"], "examples", verdict
         )

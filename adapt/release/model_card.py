@@ -1,9 +1,10 @@
 """The result's `README.md`: the metadata that the Hub reads, then the text of `templates/card.md`."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -17,6 +18,9 @@ from adapt.recipe.languages import language_name
 from adapt.release.authorship import CARD, has_own_card, save_card
 from adapt.release.description import RunDescription, load_template, without_folders
 from adapt.release.licence import InheritedLicences, Licence
+
+if TYPE_CHECKING:
+    from adapt.data.translation_prompt import TranslationPrompt
 
 # These say where the author keeps, tracks, publishes and tries the run, and not how the result was made.
 _UNPUBLISHED_KEYS = {"output": True, "tracking": True, "hub": True, "evaluation": {"prompts"}}
@@ -46,7 +50,7 @@ model = AutoModelForCausalLM.from_pretrained({name!r})
 
 _CONTINUATION = """\
 inputs = tokenizer({text!r}, return_tensors='pt')
-output = model.generate(**inputs, max_new_tokens=40, do_sample=True)
+output = model.generate(**inputs, {options})
 print(tokenizer.decode(output[0], skip_special_tokens=True))"""
 
 _CHAT = """\
@@ -54,7 +58,7 @@ messages = [{{'role': 'user', 'content': {text!r}}}]
 inputs = tokenizer.apply_chat_template(
     messages, add_generation_prompt=True, return_dict=True, return_tensors='pt'
 )
-output = model.generate(**inputs, max_new_tokens=100, do_sample=True, temperature=0.8)
+output = model.generate(**inputs, {options})
 reply = output[0, inputs['input_ids'].shape[1]:]
 print(tokenizer.decode(reply, skip_special_tokens=True))"""
 
@@ -69,11 +73,17 @@ def write_card(folder: Path, run: RunDescription, inherited: InheritedLicences) 
             folder / CARD,
         )
         return
-    start_token = tokenizer.load(folder).missing_start if run.is_model else ""
-    save_card(folder, _render_card(run, inherited, start_token))
+    start_token, prompt = "", None
+    if run.is_model:
+        from adapt.data.translation_prompt import TranslationPrompt  # It imports transformers, which is slow.
+
+        start_token, prompt = tokenizer.load(folder).missing_start, TranslationPrompt.load(folder)
+    save_card(folder, _render_card(run, inherited, start_token, prompt))
 
 
-def _render_card(run: RunDescription, inherited: InheritedLicences, start_token: str) -> str:
+def _render_card(
+    run: RunDescription, inherited: InheritedLicences, start_token: str, prompt: "TranslationPrompt | None"
+) -> str:
     """`start_token` is what a prompt must begin with. It is empty if the tokenizer adds that itself."""
     from huggingface_hub import ModelCard
 
@@ -85,7 +95,8 @@ def _render_card(run: RunDescription, inherited: InheritedLicences, start_token:
         findings=findings(run.report),
         licence=licence,
         inherited=inherited,
-        usage=_code_block(_usage(run, start_token), "python"),
+        usage=_code_block(_usage(run, start_token, prompt), "python"),
+        translation=_translation_usage(run, prompt) if prompt else None,
         start_token=start_token,
         tables=report_tables(run.report),
         warnings=_limits(run.report),
@@ -146,17 +157,32 @@ def _gate_metadata(hub: Hub) -> Json:
     return {f"extra_gated_{key.replace('button', 'button_content')}": text for key, text in texts.items()}
 
 
-def _usage(run: RunDescription, start_token: str) -> str:
-    """Return Python code that loads the result and tries it on the language's own name."""
+def _translation_usage(run: RunDescription, prompt: "TranslationPrompt") -> Json:
+    first = prompt.targets[0]
+    command = shlex.join(["adapt", "translate", run.recipe.hub.repo or ".", "text.txt", "--to", first])
+    others = [name for code, name in prompt.languages.items() if code != first]
+    return {"command": _code_block(command, "sh"), "other_names": " or ".join(others)}
+
+
+def _usage(run: RunDescription, start_token: str, prompt: "TranslationPrompt | None") -> str:
+    """Return Python code that loads the result, and has it translate or continue the language's own name."""
     repo = run.recipe.hub.repo
     name = repo or "."
     comment = "" if repo else "  # this folder"
     text = language_name(run.recipe.language[0], native=True)
     if not run.is_model:
         return _TOKENIZER_USAGE.format(name=name, comment=comment, text=text)
-    generation = (
-        _CHAT.format(text=text) if run.is_chat_model else _CONTINUATION.format(text=start_token + text)
-    )
+    is_chat = prompt.chat if prompt else run.is_chat_model
+    if prompt:
+        is_english = language_name(prompt.pivot) == "English"
+        sentence = "The water is cold." if is_english else language_name(prompt.pivot, native=True)
+        text, options = prompt.request(sentence, prompt.targets[0]), "max_new_tokens=100, do_sample=False"
+    elif is_chat:
+        options = "max_new_tokens=100, do_sample=True, temperature=0.8"
+    else:
+        options = "max_new_tokens=40, do_sample=True"
+    template, text = (_CHAT, text) if is_chat else (_CONTINUATION, start_token + text)
+    generation = template.format(text=text, options=options)
     return _MODEL_USAGE.format(name=name, comment=comment, generation=generation)
 
 

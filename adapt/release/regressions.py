@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from adapt.evaluation.summary import (
+    is_chrf,
     text_title,
     understanding_title,
 )
@@ -11,6 +12,7 @@ from adapt.evaluation.verdicts import (
     WORSE,
     assistant_scores,
     main_tasks,
+    main_understanding,
     text_loss,
     text_verdict,
     verdict_of,
@@ -56,13 +58,13 @@ def _score_regressions(recipe: Recipe, report: Json) -> Iterator[str]:
         after = result["score"]
         before = after - result["change"]["difference"]
         if after < before * (1 - tolerated_loss):
-            style = ".3g" if result.get("metric") == "chrf" else ".1%"
+            style = ".3g" if is_chrf(result.get("metric", "")) else ".1%"
             yield f"{title}: {after:{style}} against {before:{style}}"
 
 
 def _scores(recipe: Recipe, report: Json) -> Iterator[tuple[str, Json, float]]:
     """Yield each score's title, its sides, and the share of it that may be lost. Higher is better."""
-    for name, sides in report.get("understanding", {}).items():
+    for name, sides in main_understanding(report).items():
         yield understanding_title(report, name), sides, 0
     # A task counts as one in the new language, unless its data has a name such as eng_Latn.
     pivot = re.compile(rf"(^|/){recipe.data.pivot}_[A-Z][a-z]{{3}}(/[^/]+|\.\w+)?$")

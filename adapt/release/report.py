@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from adapt import tokenizer
 from adapt.evaluation.findings import findings
-from adapt.evaluation.summary import Table, report_tables, shown_replies, shown_samples
+from adapt.evaluation.summary import Table, report_tables, shown_replies, shown_samples, shown_translations
 from adapt.files import Json
 from adapt.release.description import RunDescription, load_template
 from adapt.release.headlines import headlines
@@ -90,6 +90,7 @@ def render_page(
         held_out_chart=held_out_chart(metrics, run.report["sets"]) if metrics else None,
         tables=report_tables(run.report),
         ratings=ratings,
+        translations=shown_translations(run.report),
         replies=shown_replies(run.report),
         samples=shown_samples(run.report),
     )

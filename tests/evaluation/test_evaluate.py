@@ -99,7 +99,7 @@ def test_held_out_pairs_measure_understanding_which_leads_the_summary_page_and_c
     assert evaluated.run() == 0
     output = capsys.readouterr().out
     assert output.lstrip().startswith("Main findings\n- ")
-    assert output.index("translating English into Kannada (chrF)") < output.index("choosing the English")
+    assert output.index("chrF++ (95% interval)") < output.index("choosing the English")
     page = (evaluated.output / "report.html").read_text()
     finding = (
         "At translating Kannada into English, it is at or below chance. That is based on only 8 held-out"

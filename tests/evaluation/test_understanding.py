@@ -39,12 +39,12 @@ def test_a_sentence_with_several_translations_is_asked_once():
         SPANISH[0]._replace(target="El perro duerme bajo un árbol."),
         SPANISH[1]._replace(pivot="Mum is cooking some rice today."),
     ]
-    assert understanding_tasks(SPANISH + again, []) == understanding_tasks(SPANISH, [])
+    assert understanding_tasks(SPANISH + again) == understanding_tasks(SPANISH)
 
 
 def test_each_sentence_chooses_among_its_own_translation_and_three_of_like_length():
     pairs = numbered(36)
-    to_pivot, to_target, *_ = understanding_tasks(pairs, [], 36)
+    to_pivot, to_target = understanding_tasks(pairs, 36)
     for task, translations in ((to_pivot, {b: a for a, b in pairs}), (to_target, dict(pairs))):
         for example in task.examples:
             assert example.answer_text == translations[example.prompt.removesuffix("\n")]
@@ -52,25 +52,19 @@ def test_each_sentence_chooses_among_its_own_translation_and_three_of_like_lengt
             assert len({len(choice.split()) for choice in example.choices}) == 1
 
 
-def test_solved_examples_come_from_the_training_pairs():
-    *_, to_pivot, to_target = understanding_tasks(numbered(8), SPANISH[:2])
-    assert to_target.few_shot.startswith("My mother is cooking rice today.\nMi madre cocina arroz hoy.\n\n")
-    assert to_pivot.few_shot.endswith("El perro duerme bajo el árbol.\nThe dog sleeps under the tree.\n\n")
-
-
 @pytest.mark.parametrize(
     ("held_out", "count", "examples"),
     [
-        (numbered(500), None, [64, 32, 32, 32]),
-        (numbered(500, words=40), None, [32, 32, 32, 32]),
-        (numbered(500), 400, [400, 200, 50, 50]),
-        (numbered(7), None, [4, 4, 7, 7]),
+        (numbered(500), None, [64, 32]),
+        (numbered(500, words=40), None, [32, 32]),
+        (numbered(500), 400, [400, 200]),
+        (numbered(7), None, [4, 4]),
         (numbered(3), None, []),
         (numbered(500), 0, []),
     ],
 )
 def test_how_many_pairs_are_asked(held_out, count, examples):
-    assert [len(task.examples) for task in understanding_tasks(held_out, [], count)] == examples
+    assert [len(task.examples) for task in understanding_tasks(held_out, count)] == examples
 
 
 @pytest.mark.parametrize(
@@ -84,14 +78,14 @@ def test_how_many_pairs_are_asked(held_out, count, examples):
     ],
 )
 def test_a_pair_that_needs_no_understanding_or_is_no_line_is_left_out(pair):
-    assert understanding_tasks([*SPANISH[:3], pair], []) == []
-    assert understanding_tasks(SPANISH[:4], []) != []
+    assert understanding_tasks([*SPANISH[:3], pair]) == []
+    assert understanding_tasks(SPANISH[:4]) != []
 
 
 def test_a_liking_for_one_candidate_does_not_decide(toy):
     """A model with random weights always likes the shortest."""
     pairs = [pair._replace(pivot=pair.pivot + " x" * 9 * n) for n, pair in enumerate(SPANISH[:4])]
-    found = choose_answers(toy(), understanding_tasks(pairs, [])[0], "", reuse_prompt=True)
+    found = choose_answers(toy(), understanding_tasks(pairs)[0], "", reuse_prompt=True)
     assert found["raw"] == [0] * 4 and len(set(found["answers"])) > 1
 
 
@@ -100,7 +94,7 @@ def test_a_real_model_is_above_chance_on_true_pairs_alone():
     folder = PinnedHub().fetch_model("HuggingFaceTB/SmolLM2-135M", weights=True)
     pivots, targets = zip(*SPANISH, strict=True)
     misaligned = map(Pair, pivots, targets[1:] + targets[:1])
-    true, false = (understanding_tasks(pairs, [])[:1] for pairs in (SPANISH, misaligned))
+    true, false = (understanding_tasks(pairs)[:1] for pairs in (SPANISH, misaligned))
     found = compare_models(
         {"base": SavedModel(folder, 128)}, Setting.choose("fp32"), texts={}, understanding=true, tasks=false
     )

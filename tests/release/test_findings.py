@@ -94,18 +94,14 @@ def test_well_formed_replies_are_no_claim_that_it_replies(report, describe):
     assert "83%" not in [headline.after for headline in headlines(describe())]
 
 
-@pytest.mark.parametrize(
-    ("examples", "above_chance", "is_shown"), [(32, True, True), (32, False, False), (29, True, False)]
-)
-def test_choosing_a_translation_is_a_headline_only_after_writing_one(
-    report, describe, examples, above_chance, is_shown
-):
+@pytest.mark.parametrize(("examples", "above_chance"), [(32, True), (32, False), (29, True)])
+def test_translating_is_a_headline_and_choosing_among_four_is_not(report, describe, examples, above_chance):
     del report["assistant"], report["tasks"]
     score(report["understanding"]["choose_pivot"], 1.0, examples=64)
     chrf = 30 if above_chance else 11.3
     score(report["understanding"]["write_pivot"], chrf, examples=examples, above_chance=above_chance)
     titles = [headline.title for headline in headlines(describe())]
-    assert ("Right at choosing the English for Kannada" in titles) == is_shown
+    assert "Right at choosing the English for Kannada" not in titles
     assert (titles[:1] == ["chrF at translating Kannada into English"]) == (examples >= 30)
     assert [text for text in texts(report) if "100%" in text and not text.startswith("At translating")] == []
     if not above_chance:
@@ -116,6 +112,28 @@ def test_choosing_a_translation_is_a_headline_only_after_writing_one(
         assert (
             qualify_gains(report)["understanding"]["write_pivot"]["result"]["change"]["verdict"] != "better"
         )
+
+
+@pytest.mark.parametrize(
+    ("gloss", "verdict", "says"),
+    [(20, "better", "beats"), (29, "within noise", "does not clearly beat"), (35, "worse", "does not beat")],
+)
+def test_a_translation_score_is_told_beside_the_gloss(report, describe, gloss, verdict, says):
+    del report["assistant"], report["tasks"]
+    sides = report["understanding"]["write_pivot"]
+    score(sides, 30, examples=200, metric="chrf++", gloss={"score": gloss, "change": change(verdict)})
+    bible = sides["result"] | {"score": 41, "change": change("worse")}
+    report["understanding"]["write_pivot/bible.tsv"] = {"result": bible}
+    (found,) = (each for each in findings(report) if "Kannada into English" in each.text)
+    assert f"It {says} a word-for-word gloss" in found.text and "41.0 on bible.tsv" in found.text
+    (box,) = (each for each in headlines(describe()) if each.title.startswith("chrF++"))
+    is_warned = "word-for-word gloss" in " ".join(report_warnings(report))
+    assert found.is_bad == is_warned == (box.verdict == "worse") == (verdict != "better")
+
+    # Only a loss against the base, on all the pairs, stops an upload.
+    assert "into English" not in " ".join(regressions(describe().recipe, report))
+    sides["result"]["change"] = change("worse", -5)
+    assert "translating Kannada into English: 30 against 35" in regressions(describe().recipe, report)
 
 
 @pytest.mark.parametrize(("gain", "chat"), [("better", True), ("within noise", False)])
