@@ -214,6 +214,26 @@ def _evaluate_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--recipe", type=Path, help="run its `evaluation.tasks`, with its seed, samples and precision"
     )
+    parser.add_argument(
+        "--rival",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="NLLB, MADLAD, a T5 or a chat model that also translates the run's held-out pairs",
+    )
+    parser.add_argument(
+        "--print-sources",
+        metavar="LANGUAGE",
+        help="only print the lines to translate into this language, for another system",
+    )
+    parser.add_argument(
+        "--translations",
+        action="append",
+        nargs=2,
+        default=[],
+        metavar=("LANGUAGE", "FILE"),
+        help="another system's translations of those lines, to score as a rival",
+    )
     parser.add_argument("--json", action="store_true", help="print the metrics as in a run's report.json")
     parser.add_argument(
         "--html",
@@ -226,22 +246,28 @@ def _evaluate_arguments(parser: ArgumentParser) -> None:
 
 
 def _evaluate(options: Namespace) -> None:
-    """Show models side by side: bits per byte, tasks and generation."""
+    """Show models side by side: translation, bits per byte, tasks and generation."""
     from adapt.corpus import read_documents
-    from adapt.evaluation.compare import compare
+    from adapt.evaluation.compare import compare, lines_to_translate
+    from adapt.evaluation.rivals import Rivals
     from adapt.evaluation.summary import print_report
     from adapt.recipe import Source, load_recipe
     from adapt.release.comparison_page import check_page, write_page
 
     recipe = load_recipe(options.recipe) if options.recipe else None
-    if twice := next((name for name in options.models if options.models.count(name) > 1), None):
+    if options.print_sources:
+        print(*lines_to_translate(options.models, options.print_sources, recipe), sep="\n")
+        return
+    rivals = Rivals(options.rival, options.translations)
+    names = [*options.models, *rivals.names]
+    if twice := next((name for name in names if names.count(name) > 1), None):
         raise AdaptError(f"{twice} is named twice. Give each model once.")
     texts = {name: list(read_documents(Source(path=Path(name)))) for name in options.text}
     if options.html:
         check_page(options.html)
-    comparison = compare(options.models, texts, recipe)
+    comparison = compare(options.models, texts, recipe, rivals)
     if options.html:
-        write_page(options.html, comparison, options.models)
+        write_page(options.html, comparison, names)
     if options.json:
         print(json.dumps(comparison, indent=2, ensure_ascii=False))
     else:

@@ -131,7 +131,7 @@ class Evaluation(Section):
     samples: Annotated[int, Field(ge=0), at_most(100_000)] = 8
     """How many held-out texts each model continues. With 0, generation is not measured."""
     pairs: Annotated[int, Field(ge=0)] | None = None
-    """How many held-out sentence pairs measure understanding. By default, up to 64. With 0, it is skipped."""
+    """How many held-out sentence pairs are translated. The default is 400, or 32 short ones on a CPU."""
     replies: Annotated[int, Field(ge=0)] = 32
     """How many questions in the new language an assistant answers. With 0, only `prompts` are asked."""
     prompts: Annotated[tuple[Text, ...], BeforeValidator(_listed_prompts)] = ()
