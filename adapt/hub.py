@@ -29,6 +29,8 @@ _TOKENIZER_FILES = (
     "additional_chat_templates/*",
 )
 _WEIGHT_FILES = ("generation_config.json", "model*.safetensors", "model.safetensors.index.json")
+# NLLB is published only in this format. transformers reads it with `weights_only`, which runs no code.
+_PYTORCH_FILES = ("pytorch_model*.bin", "pytorch_model.bin.index.json")
 # How a multimodal model reads images and sound.
 PROCESSOR_FILES = ("*processor_config.json",)
 NOTICE_FILES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
@@ -194,6 +196,15 @@ class PinnedHub:
             )
         return folder
 
+    def fetch_translator(self, name: str) -> Path:
+        """Return the folder of a translation model, whose weights may be in PyTorch's own format."""
+        folder = self.fetch_model(name, weights=False)
+        if commit := self.pins.get(f"model:{name}"):
+            _download(name, commit, weights=True)
+            if not any(folder.glob("model*.safetensors")):
+                _download(name, commit, weights=True, extra=_PYTORCH_FILES)
+        return folder
+
     def fetch_notices(self, name: str | None) -> Path | None:
         """Return the folder with a model's licence, or None if the model can no longer be read."""
         try:
@@ -249,11 +260,11 @@ class PinnedHub:
             raise AdaptError(f"The task {task.name}: {error}") from error
 
 
-def _download(name: str, commit: str | None, *, weights: bool) -> Path:
+def _download(name: str, commit: str | None, *, weights: bool, extra: tuple[str, ...] = ()) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    needed = [*_TOKENIZER_FILES, *(_WEIGHT_FILES if weights else ())]
+    needed = [*_TOKENIZER_FILES, *(_WEIGHT_FILES if weights else ()), *extra]
     wanted = [*needed, "README.md", *NOTICE_FILES, *PROCESSOR_FILES]
     snapshot = partial(snapshot_download, name, revision=commit, tqdm_class=delayed_progress_bar())
     try:
