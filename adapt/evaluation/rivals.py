@@ -12,8 +12,8 @@ from adapt.errors import AdaptError
 from adapt.evaluation.translation_set import TranslationSet
 from adapt.evaluation.verdicts import INTO_PIVOT, INTO_TARGET
 from adapt.files import Json
+from adapt.hub import PinnedHub
 from adapt.recipe import Recipe
-from adapt.runs.relocation import locate_model
 from adapt.translation.direction import Direction
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Rivals:
             name = direction_into(language, test, recipe)
             add(path, name, _read_translations(Path(path), language, len(test.directions[name])))
         for model in self.models:
-            translator = ExternalTranslator.load(locate_model(model), setting)
+            translator = ExternalTranslator.load(PinnedHub().fetch_translator(model), setting)
             for name in test.directions:
                 add(model, name, test.translate(name, translator.translate))
             del translator  # Two models may not fit in memory.

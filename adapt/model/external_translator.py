@@ -54,7 +54,10 @@ class ExternalTranslator(ABC):
                 f"{folder} is not a model that adapt can ask for a translation. Use NLLB, MADLAD, "
                 "a T5 such as google/flan-t5-base, or a model with a chat template."
             )
-        model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=DTYPES[setting.precision])
+        try:
+            model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=DTYPES[setting.precision])
+        except OSError as error:
+            raise AdaptError(f"Cannot load {folder}. Give a complete model. {error}") from error
         family = _Nllb if "eng_Latn" in vocabulary else _Madlad if "<2en>" in vocabulary else _T5
         return family(tokenizer, setting, model.to(setting.device))
 

@@ -14,7 +14,7 @@ import yaml
 
 from adapt import tokenizer
 from adapt.evaluation.evaluate import SavedModel, compare_models
-from adapt.evaluation.summary import flat_metrics
+from adapt.evaluation.summary import flat_metrics, print_report
 from adapt.evaluation.task_metrics import task_baselines, task_score
 from adapt.evaluation.tasks import Example, LoadedTask, task_identity
 from adapt.files import value_digest, write_json
@@ -102,7 +102,8 @@ def test_held_out_pairs_measure_understanding_which_leads_the_summary_page_and_c
     assert output.index("chrF++ (95% interval)") < output.index("choosing the English")
     page = (evaluated.output / "report.html").read_text()
     finding = (
-        "At translating Kannada into English, it is at or below chance. That is based on only 8 held-out"
+        "At translating Kannada into English, it is at or below chance. It does not beat a word-for-word "
+        "gloss, which needs no model. That is based on only 8 held-out"
     )
     assert finding in output and finding in page.partition('id="headline"')[0]
     assert "CC0, &lt;us&gt;" in page
@@ -150,9 +151,12 @@ def test_tables_show_chance_intervals_and_samples(evaluated, capsys):
         "[kinds] (accuracy)",
         "words (chrF)",
         "stays in script",
-        "  result: …",
+        "  reference: ",
     ):
         assert words in output
+    assert "  result: …" not in output  # Translations take the place of continuations.
+    print_report(evaluated.report() | {"translations": []})
+    assert "  result: …" in capsys.readouterr().out
 
 
 def test_a_changed_task_file_redoes_the_report_but_not_the_bases_other_scores(evaluated, tmp_path):
