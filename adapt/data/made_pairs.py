@@ -23,7 +23,7 @@ from adapt.corpus.splits import write_pairs
 from adapt.data.sentences import random_sample, split_sentences
 from adapt.files import read_json, write_json
 from adapt.lexicon.made_pairs import MadePair, matching_terms, pair_from_pivot, pair_from_target
-from adapt.lexicon.word_tables import WordTables
+from adapt.lexicon.word_tables import TABLES_FILE, WordTables
 from adapt.lexicon.words import count_words
 from adapt.recipe import Recipe
 from adapt.runs.folder import RunFolder
@@ -70,6 +70,7 @@ def write_made_pairs(recipe: Recipe, run: RunFolder, folder: Path) -> dict[str, 
     """Write the pairs and the terms, and return the number of pairs of each kind."""
     corpus, rng = Corpus(run.corpus), random.Random(recipe.seed)
     own, tables = corpus.indexed_pairs(), WordTables.of(corpus)
+    tables.save(folder / TABLES_FILE)
     count = min(max(_MADE_PER_PAIR * len(own), _MIN_MADE), _MAX_MADE)
     pivot_text = random_sample(_pivot_sentences(corpus, run), count, rng)
     target_text = random_sample(_target_sentences(corpus, len(recipe.data.target)), count, rng)

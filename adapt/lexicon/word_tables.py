@@ -13,6 +13,10 @@ from adapt.corpus import Corpus
 from adapt.files import write_text
 from adapt.lexicon.one_way_table import Clause, WordTable, split_clauses
 from adapt.lexicon.table_learning import learn_tables
+from adapt.runs.folder import RunFolder
+from adapt.runs.steps import read_step, require_undamaged, step_record
+
+TABLES_FILE = "word_tables.json"
 
 
 @dataclass
@@ -25,6 +29,16 @@ class WordTables:
     @classmethod
     def of(cls, corpus: Corpus) -> "WordTables":
         return cls(*learn_tables(corpus))
+
+    @classmethod
+    def of_run(cls, run: RunFolder) -> "WordTables":
+        """Read the tables that a run saved for its corpus, if it did, since learning them is slow."""
+        record, path = read_step(run.made_pairs), run.made_pairs / TABLES_FILE
+        corpus_keys = step_record(run.corpus)["fingerprint"].items()
+        if record and path.exists() and corpus_keys <= record["fingerprint"].items():
+            require_undamaged(run.made_pairs)
+            return cls.load(path)
+        return cls.of(Corpus(run.corpus))
 
     @classmethod
     def load(cls, path: Path) -> "WordTables":
