@@ -87,6 +87,15 @@ def call(hub, tmp_path):
     return call
 
 
+def test_a_translators_pytorch_weights_are_fetched_only_if_it_has_no_others(hub, call, tiny_base):
+    for name in ("both", "old"):
+        files = hub.add_model(f"someone/{name}", tiny_base).files
+        files["pytorch_model.bin"] = b"weights"
+    del files["model.safetensors"]
+    fetch = "[(PinnedHub().fetch_translator(f'someone/{name}') / 'pytorch_model.bin').exists()"
+    assert call(f"{fetch} for name in ('both', 'old')]")[0] == "[False, True]"
+
+
 @pytest.mark.parametrize(
     ("status", "broken", "cause", "expected_waits"),
     [

@@ -144,7 +144,7 @@ def _translation_set(runs: Sequence[RunFolder], given: Recipe | None) -> tuple[T
     pairs = _SharedSplits.of(runs).test_pairs()
     run = next((run for run in runs if Corpus(run.corpus).held_out_pairs()), runs[0])
     recipe, on_cpu = _recipe_of(run, given), _held_out_setting(given).device.type == "cpu"
-    return TranslationSet.of(recipe, Corpus(run.corpus), pairs, on_cpu=on_cpu), recipe
+    return TranslationSet.of(recipe, run, pairs, on_cpu=on_cpu), recipe
 
 
 def _saved_models(folders: Mapping[str, Path]) -> dict[str, "SavedModel"]:

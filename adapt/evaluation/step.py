@@ -144,7 +144,7 @@ def _compare_models(run: Run, tasks: Sequence[LoadedTask], understanding: Sequen
         tasks=tasks,
         understanding=understanding,
         translation=TranslationSet.of(
-            recipe, splits, splits.test_pairs(), on_cpu=setting.device.type == "cpu"
+            recipe, run.folder, splits.test_pairs(), on_cpu=setting.device.type == "cpu"
         ),
         samples=recipe.evaluation.samples,
     )

@@ -36,7 +36,7 @@ def score_translations(
     test: TranslationSet, systems: Mapping[str, Written], seed: int
 ) -> tuple[Json, list[Json]]:
     """Return the report's entries for each direction and for each of its sources, and the samples."""
-    tables = WordTables.of(test.corpus)
+    tables = WordTables.of_run(test.run)
     entries: Json = {}
     samples = []
     for name, requests in test.directions.items():

@@ -13,6 +13,7 @@ from adapt.evaluation.tasks import Example, LoadedTask
 from adapt.evaluation.understanding import is_sentence, shortest_first
 from adapt.evaluation.verdicts import INTO_PIVOT, INTO_TARGET
 from adapt.recipe import Recipe
+from adapt.runs.folder import RunFolder
 
 _GPU_PAIRS = 400
 # On a CPU, a base that needs a token for every byte takes minutes even for a few short sentences. The very
@@ -37,16 +38,16 @@ class TranslationSet:
     """The requests under the direction's name in the report."""
     is_shortened: bool
     """Whether short pairs were preferred, to save time."""
-    corpus: Corpus
+    run: RunFolder
     """Its training pairs and dictionary give the gloss and the solved examples."""
 
     @classmethod
-    def of(cls, recipe: Recipe, corpus: Corpus, pairs: Iterable[Pair], *, on_cpu: bool) -> Self | None:
-        """Choose among `pairs`, which the corpus holds out. Return None if there is nothing to translate."""
+    def of(cls, recipe: Recipe, run: RunFolder, pairs: Iterable[Pair], *, on_cpu: bool) -> Self | None:
+        """Choose among `pairs`, which the run holds out. Return None if there is nothing to translate."""
         usable, count = list(filter(is_sentence, pairs)), recipe.evaluation.pairs
         if not usable or count == 0:
             return None
-        sources = _source_names(corpus)
+        sources = _source_names(Corpus(run.corpus))
         is_shortened = on_cpu and count is None and len(usable) > _CPU_PAIRS
         if is_shortened:
             chosen = set(shortest_first(usable, _DRAWN_ON_CPU)[:_CPU_PAIRS])
@@ -60,7 +61,7 @@ class TranslationSet:
             directions[INTO_PIVOT].append(request)
             if language:  # A request must name the language to write.
                 directions[INTO_TARGET].append(Request(pair.pivot, pair.target, pivot, language, source))
-        return cls(dict(directions), is_shortened, corpus)
+        return cls(dict(directions), is_shortened, run)
 
     def translate(self, name: str, translate: Callable[[list[str], str, str], list[str]]) -> list[str]:
         """Translate one direction with a function of the texts, their language and the language to write."""
@@ -76,7 +77,8 @@ class TranslationSet:
 
     def few_shot_task(self, name: str) -> LoadedTask:
         """Return one direction for a model that knows no prompt, and so needs solved examples."""
-        shots = shortest_first(filter(is_sentence, self.corpus.train_pairs()), _DRAWN_FOR_SHOTS)[:_SHOTS]
+        train = Corpus(self.run.corpus).train_pairs()
+        shots = shortest_first(filter(is_sentence, train), _DRAWN_FOR_SHOTS)[:_SHOTS]
         order = -1 if name == INTO_PIVOT else 1
         few_shot = "".join("\n".join(pair[::order]) + "\n\n" for pair in shots)
         examples = (Example(f"{each.text}\n", (), each.reference) for each in self.directions[name])

@@ -15,6 +15,7 @@ from adapt.evaluation.task_metrics import chrf
 from adapt.evaluation.translation_set import TranslationSet
 from adapt.lexicon.word_tables import WordTables
 from adapt.recipe import load_recipe
+from adapt.runs.folder import RunFolder
 from adapt.translation.translator import Translator
 from tests.model.test_external_translator import MADLAD, save_t5
 from tests.projects import Project, adapt
@@ -43,7 +44,7 @@ def trained(tmp_path_factory):
 
 def translation_set(project, *overrides, on_cpu=True):
     recipe, corpus = load_recipe(project.recipe, overrides), Corpus(project.output / "corpus")
-    return TranslationSet.of(recipe, corpus, corpus.test_pairs(), on_cpu=on_cpu)
+    return TranslationSet.of(recipe, RunFolder(project.output), corpus.test_pairs(), on_cpu=on_cpu)
 
 
 def chrf_plus_plus(texts, references):
@@ -98,9 +99,9 @@ def test_samples_are_on_the_page_and_in_the_terminal_but_the_card_shows_only_the
 
 
 def test_only_the_default_on_a_cpu_prefers_short_pairs(trained):
-    recipe, corpus = load_recipe(trained.recipe, ["evaluation.pairs=null"]), Corpus(trained.output / "corpus")
+    recipe, run = load_recipe(trained.recipe, ["evaluation.pairs=null"]), RunFolder(trained.output)
     pairs = [Pair(f"{n}{' rain' * (6 + n % 9)}", f"{n}{' ಮಳೆ' * 6}") for n in range(500)]
-    cpu, gpu = (TranslationSet.of(recipe, corpus, pairs, on_cpu=on_cpu) for on_cpu in (True, False))
+    cpu, gpu = (TranslationSet.of(recipe, run, pairs, on_cpu=on_cpu) for on_cpu in (True, False))
     assert (len(cpu.directions["write_target"]), cpu.is_shortened) == (32, True)
     assert max(request.text.count("rain") for request in cpu.directions["write_target"]) == 7
     assert [request.text for request in gpu.directions["write_target"]] == [
@@ -109,13 +110,18 @@ def test_only_the_default_on_a_cpu_prefers_short_pairs(trained):
     assert translation_set(trained, "evaluation.pairs=0") is None
 
 
+def test_the_word_tables_are_not_learned_again(trained, monkeypatch):
+    monkeypatch.setattr(WordTables, "of", lambda corpus: pytest.fail("learned again"))
+    assert "ನೀರು" in WordTables.of_run(RunFolder(trained.output)).look_up("water", into_pivot=False)
+
+
 def test_solved_examples_come_from_the_training_pairs(trained):
     test = translation_set(trained)
     for name, order in (("write_pivot", -1), ("write_target", 1)):
         shots = {
             Pair(*shot.split("\n")[::order]) for shot in test.few_shot_task(name).few_shot.split("\n\n")[:-1]
         }
-        assert len(shots) == 2 and shots <= set(test.corpus.train_pairs())
+        assert len(shots) == 2 and shots <= set(Corpus(test.run.corpus).train_pairs())
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from adapt.errors import AdaptError
+from adapt.hub import PinnedHub
 from adapt.model.external_translator import ExternalTranslator
 from adapt.model.inference import Setting
 from tests.tiny_models import save_sibling
@@ -63,6 +64,18 @@ def test_nllb_reads_the_sources_token_and_starts_with_the_targets(tmp_path):
     for code in ("tcy", "kan-Latn"):
         with pytest.raises(AdaptError, match="no language token"):
             nllb.translate(["Go."], "eng", code)
+
+
+def test_weights_in_pytorchs_own_format_are_read(tmp_path):
+    weights = save_t5(tmp_path) / "model.safetensors"
+    expected = ExternalTranslator.load(tmp_path, CPU).model.state_dict()
+    torch.save(expected, tmp_path / "pytorch_model.bin")
+    weights.unlink()
+    model = ExternalTranslator.load(PinnedHub().fetch_translator(str(tmp_path)), CPU).model
+    assert torch.equal(model.shared.weight, expected["shared.weight"])
+    (tmp_path / "pytorch_model.bin").unlink()
+    with pytest.raises(AdaptError, match="Give a complete model"):
+        ExternalTranslator.load(tmp_path, CPU)
 
 
 def test_madlad_reads_the_targets_token(tmp_path):
