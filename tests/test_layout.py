@@ -12,6 +12,7 @@ PACKAGE = ROOT / "adapt"
 # Each may import from those before it.
 LAYERS = [
     *("errors", "files", "console", "registry", "recipe", "hub", "runs"),
+    *("lexicon.words", "lexicon.align"),  # The corpus checks pairs and entries with these.
     *("corpus", "tokenizer", "model", "lexicon", "data", "embeddings", "training", "translation"),
     *("evaluation", "release", "serve", "pipeline", "api", "cli", "train", "__main__", "__init__"),
 ]
@@ -25,11 +26,16 @@ def imports(path):
             yield from ((prefix + alias.name).split(".") for alias in node.names)
 
 
+def layer_of(parts):
+    """A module is in its package's layer, unless it has one of its own."""
+    module = ".".join(parts[:2])
+    return LAYERS.index(module if module in LAYERS else parts[0])
+
+
 def test_imports_point_one_way():
     for path in PACKAGE.rglob("*.py"):
-        own = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
-        layers = [name[1] for name in imports(path) if name[0] == "adapt"]
-        assert [layer for layer in layers if LAYERS.index(layer) > own] == [], path
+        own = layer_of(path.relative_to(PACKAGE).with_suffix("").parts)
+        assert [name for name in imports(path) if name[0] == "adapt" and layer_of(name[1:]) > own] == [], path
 
 
 def test_every_imported_library_is_a_dependency():
