@@ -18,10 +18,11 @@ from adapt.corpus.dedup import Hashes, Mask, remove_lines
 from adapt.corpus.held_out import HeldOut
 from adapt.corpus.spellings import Respelling
 from adapt.corpus.statistics import Stats
+from adapt.lexicon.words import LETTERS
 from adapt.recipe import Data
 
-# `\w` in Python's `re` leaves out combining marks and joiners, and so cuts Indic words apart.
-_WORD = regex.compile(r"[\p{L}\p{M}\u200c\u200d]+")
+# Listed words are compared part by part, so that the stop word `l` is found in `l'eau`.
+_WORD_PART = regex.compile(LETTERS)
 # Most software turns the first form into the second when it converts to lower case.
 _DOTTED_I = regex.compile("İ|i\u0307")
 # A shorter text may lack its language's stop words by coincidence.
@@ -125,7 +126,7 @@ def _words(text: str) -> list[tuple[str, ...]]:
     """
     dotted = _DOTTED_I.sub("i", unicodedata.normalize("NFC", text))
     readings = {dotted, dotted.replace("I", "ı")}
-    folded = (_WORD.findall(unicodedata.normalize("NFC", reading.casefold())) for reading in readings)
+    folded = (_WORD_PART.findall(unicodedata.normalize("NFC", reading.casefold())) for reading in readings)
     return list(zip(*folded, strict=True))
 
 

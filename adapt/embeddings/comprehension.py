@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from adapt.corpus import Corpus, Pair
-from adapt.lexicon.words import WORD
+from adapt.lexicon.words import fold, folded_words
 from adapt.model.loading import context_length
 from adapt.model.scoring import SHORT_WINDOW, FrozenModel, Window, batched_windows, windows
 from adapt.tokenizer import TextTokenizer
@@ -99,12 +99,12 @@ class TranslationTest:
         With none withheld, the test would credit a dictionary for words that it lacks. With all withheld,
         it would give no credit for those that it has.
         """
-        words = WORD.findall(" ".join(corpus.held_out("target", _SEARCHED_BYTES)).lower())
+        words = folded_words(" ".join(corpus.held_out("target", _SEARCHED_BYTES)))
         vocabulary = set(words)
         entries: dict[str, Pair] = {}
         for entry in corpus.dictionary():
-            if entry.target.lower() in vocabulary:
-                entries.setdefault(entry.target.lower(), entry)
+            if fold(entry.target) in vocabulary:
+                entries.setdefault(fold(entry.target), entry)
         if not entries:
             return cls([])
         # Drawing from the running text favours common words, as understanding the text does.
@@ -113,7 +113,7 @@ class TranslationTest:
         examples, tested = drawn[:_EXAMPLE_ENTRIES], drawn[_EXAMPLE_ENTRIES:][:_MAX_TESTED]
         coverage = len(known) / len(words)
         withheld = tested[round(coverage * len(tested)) :]
-        return cls(tested, examples, frozenset(entry.target.lower() for entry in withheld))
+        return cls(tested, examples, frozenset(fold(entry.target) for entry in withheld))
 
     def gains(self, model: FrozenModel, tokenizer: TextTokenizer) -> list[float]:
         """For each translation, return how much lower its loss is after its own source than after another."""

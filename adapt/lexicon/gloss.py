@@ -12,13 +12,11 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from adapt.corpus import Corpus, Pair
-from adapt.lexicon.align import align
+from adapt.lexicon.align import align, pairs_to_align
 from adapt.lexicon.stems import headword_shares
-from adapt.lexicon.words import WORD, Vocabulary, count_matrix, count_words
+from adapt.lexicon.words import APOSTROPHE, WORD, Vocabulary, count_matrix, count_words, fold
 from adapt.tokenizer import TextTokenizer
 
-# A link is a token and a word in the same pair, and takes 60 bytes. This is about 50,000 Bible verses.
-_MAX_LINKS = 25_000_000
 _MAX_WORDS = 5_000_000  # How much of the target text is searched for stems.
 
 # The other constants were chosen on SIB-200's `train` and `dev`, in Kannada with SmolLM2-135M.
@@ -34,13 +32,17 @@ def translate_tokens(
 ) -> csr_array:
     """Return weights of shape (tokens of `tokenizer`, tokens of `base`).
 
-    Dictionary entries for `withheld_words`, which must be in lower case, are not used.
+    Dictionary entries for `withheld_words`, which must be folded, are not used.
     """
-    pairs = _sample_pairs(corpus)
-    entries = [entry for entry in corpus.dictionary() if entry.target.lower() not in withheld_words]
-    # An entry of several words has no single stem, so it is aligned like a sentence.
-    pairs += [entry for entry in entries if " " in entry.target]
-    entries = [entry for entry in entries if " " not in entry.target]
+    phrases, entries = [], []
+    for entry in corpus.dictionary():
+        words = WORD.findall(entry.target)
+        if not (withheld_words and fold(entry.target) in withheld_words):
+            if len(words) == 1:
+                entries.append(Pair(entry.pivot, words[0]))
+            else:  # An entry of several words has no single stem, so it is aligned like a sentence.
+                phrases.append(entry)
+    pairs = list(map(Pair._make, pairs_to_align(itertools.chain(corpus.train_pairs(), phrases))))
     pivot_words = Vocabulary(pair.pivot for pair in pairs + entries)
 
     weights = csr_array((tokenizer.size, len(pivot_words.spellings)))
@@ -58,12 +60,6 @@ def translate_tokens(
     return weights @ _word_tokens(pivot_words.spellings, base)
 
 
-def _sample_pairs(corpus: Corpus) -> list[Pair]:
-    """Return all training pairs or, if they have too many links, an evenly spaced sample."""
-    links = sum(len(WORD.findall(pair.pivot)) ** 2 for pair in corpus.train_pairs())
-    return list(itertools.islice(corpus.train_pairs(), 0, None, 1 + links // _MAX_LINKS))
-
-
 def _glosses(entries: Sequence[Pair], pivot_words: Vocabulary) -> tuple[list[str], csr_array]:
     """Return the headwords, and for each a distribution over the pivot words. Short glosses count more."""
     numbers = {word: number for number, word in enumerate(sorted({entry.target for entry in entries}))}
@@ -78,6 +74,8 @@ def _word_tokens(words: Sequence[str], base: TextTokenizer) -> csr_array:
 
     A word of several tokens gets the first, if that is long enough to mean something.
     """
+    # The meaning of "father's" or "l'eau" is in its longest part.
+    words = [max(APOSTROPHE.split(word), key=len) or word for word in words]
     in_each_case = (base.encode_words(map(case, words)) for case in (str, str.lower, str.title))
     tokens, weights = [], []
     for encodings in zip(*in_each_case, strict=True):

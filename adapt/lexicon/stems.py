@@ -15,6 +15,7 @@ import numpy as np
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 from scipy.sparse import csr_array
 
+from adapt.lexicon.words import fold
 from adapt.tokenizer import TextTokenizer
 
 # Chosen on SIB-200's `train` and `dev`, in Kannada with SmolLM2-135M.
@@ -30,7 +31,7 @@ _MIN_BELIEF = 0.02
 
 
 class _Stem(NamedTuple):
-    """A headword, and the bytes of a word that spell it."""
+    """A headword, and the bytes of a folded word that spell it."""
 
     headword: int
     start: int
@@ -46,18 +47,21 @@ def headword_shares(counts: Counter[str], headwords: Sequence[str], tokenizer: T
         uses[word] += _HEADWORD_WEIGHT
     sizes = [len(tokenizer.bytes_of(token)) for token in range(tokenizer.size)]
     # Take each word once. Otherwise its capitalised form would count as evidence for its ending.
-    words = list(dict.fromkeys(map(_lower_case, uses)))
-    stems = dict(zip(words, _find_stems(words, [*map(_lower_case, headwords)]), strict=True))
+    words = list(dict.fromkeys(map(fold, uses)))
+    stems = dict(zip(words, _find_stems(words, [*map(fold, headwords)]), strict=True))
 
     totals = [0.1] * tokenizer.size
     shares: dict[tuple[int, int], float] = defaultdict(float)
     for (word, weight), ids in zip(uses.items(), tokenizer.encode_words(uses), strict=True):
         # Offsets are in bytes from the start of the word, so the spaces before it have negative ones.
         spaces = sum(sizes[token] for token in ids) - len(word.encode())
-        ends = itertools.accumulate((sizes[token] for token in ids), initial=-spaces)
+        ends = list(itertools.accumulate((sizes[token] for token in ids), initial=-spaces))
+        folded = fold(word)
+        if len(folded.encode()) != len(word.encode()):
+            ends = [len(fold(word.encode()[: max(end, 0)].decode(errors="ignore")).encode()) for end in ends]
         for token, (first, last) in zip(ids, itertools.pairwise(ends), strict=True):
             totals[token] += weight
-            for headword, start, end, belief in stems[_lower_case(word)]:
+            for headword, start, end, belief in stems[folded]:
                 overlap = min(end, last) - max(start, first)
                 if overlap > 0:
                     of_stem, of_token = overlap / (end - start), overlap / (last - max(first, 0))
@@ -136,9 +140,3 @@ def _trimmed(headwords: Sequence[str]) -> Iterator[tuple[int, str, str]]:
             cut = len(word) - dropped
             if cut > 0:
                 yield number, word[:cut], word[cut:]
-
-
-def _lower_case(word: str) -> str:
-    """Return the word in lower case, unless that would change its length in bytes."""
-    lower = word.lower()
-    return lower if len(lower.encode()) == len(word.encode()) else word

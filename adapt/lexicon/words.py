@@ -21,11 +21,11 @@ from scipy.sparse import csr_array
 _APOSTROPHES = "'\u2019\u2018`\u00b4\u02bc\u02bb\ua78c"
 # Direction marks, the soft hyphen, the word joiner, the byte-order mark and Arabic's stretching tatweel.
 _TYPOGRAPHY = r"\p{Bidi_Control}\u00ad\u2060\ufeff\u0640"
-_LETTERS = r"[\p{L}\p{M}\u200c\u200d]+"
+LETTERS = r"[\p{L}\p{M}\u200c\u200d]+"
 
-WORD = regex.compile(rf"{_LETTERS}(?:[{_APOSTROPHES}\u0f0b\u0f0c{_TYPOGRAPHY}]{_LETTERS})*")
+WORD = regex.compile(rf"{LETTERS}(?:[{_APOSTROPHES}\u0f0b\u0f0c{_TYPOGRAPHY}]{LETTERS})*")
 _TYPOGRAPHIC = regex.compile(f"[{_TYPOGRAPHY}]")
-_APOSTROPHE = regex.compile(f"[{_APOSTROPHES}]")
+APOSTROPHE = regex.compile(f"[{_APOSTROPHES}]")
 
 
 def without_typography(text: str) -> str:
@@ -37,7 +37,7 @@ def fold(text: str) -> str:
     """Return the same string for spellings that differ in case, Unicode form, apostrophe or typography."""
     lower = unicodedata.normalize("NFC", without_typography(text).lower())
     # Lower case turns the Turkish `İ` into an `i` with a second dot. U+0F0C is a tsheg that does not break.
-    return _APOSTROPHE.sub("'", lower).replace("i\u0307", "i").replace("\u0f0c", "\u0f0b")
+    return APOSTROPHE.sub("'", lower).replace("i\u0307", "i").replace("\u0f0c", "\u0f0b")
 
 
 def folded_words(text: str) -> list[str]:

@@ -64,11 +64,36 @@ def test_pairs_translate_each_stem_and_leave_a_suffix_unsure(tmp_path):
 
 
 def test_too_many_pairs_are_sampled_from_the_whole_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(gloss, "_MAX_LINKS", 40)
+    monkeypatch.setattr(align, "_MAX_LINKS", 100)
     pairs = [Pair(meaning, word) for word, meaning in MEANINGS.items() for _ in range(40)]
     translation = translations(tmp_path, pairs=pairs)
     assert [translation(f" {word}")[0] for word in MEANINGS] == list(MEANINGS.values())
     assert translation(" kumbo")[1] < 40 / (40 + gloss._PRIOR_COUNT) - 0.1
+
+
+def test_long_pairs_add_to_what_short_ones_teach(tmp_path, monkeypatch):
+    monkeypatch.setattr(align, "_MAX_LINKS", 50_000)
+    verses = list(sentences(40))
+    on_one_word = [Pair(f"{meaning} " * 900, f"{word} " * 900) for word, meaning in MEANINGS.items()]
+    assert set(verses) <= set(align.pairs_to_align(on_one_word + verses))
+
+    chapter = Pair(*map(" ".join, zip(*on_one_word[:3], strict=True)))
+    monkeypatch.undo()
+    translation = translations(tmp_path, pairs=[chapter])
+    assert [translation(f" {word}")[0] for word in list(MEANINGS)[:3]] == ["river", "house", "bread"]
+
+
+@pytest.mark.parametrize(
+    ("headword", "word"),
+    [("sa'e", "sa\u2019e"), ("café", "cafe\u0301"), ("ཉི་མ་", "ཉི་མ"), ("kumbo!", "kumbo")],
+)
+def test_a_headword_is_found_in_another_spelling_of_the_same_word(tmp_path, headword, word):
+    corpus, tokenizer = Corpus(tmp_path), tokenizer_of([" \0"])
+    corpus.write_pairs("dictionary", [Pair("river's", headword)])
+    corpus.write_train("target", 0, 0, [f"{word} ".encode() * 9])
+    weights = gloss.translate_tokens(corpus, tokenizer, BASE).toarray()
+    ((river,),), (tokens,) = BASE.encode([" river"]), tokenizer.encode([word])
+    assert weights[tokens[-1], river] > 0 and weights[tokens[0], river] > 0
 
 
 @pytest.mark.parametrize(
