@@ -215,3 +215,18 @@ def test_only_a_record_of_a_json_file_has_the_limit_of_a_document(tmp_path, monk
         assert read(save(tmp_path / f"{number}.json", writers.quoted(whole)), **keys) == texts
     with pytest.raises(AdaptError, match=r"one record is over the limit.*`table`"):
         read(save(tmp_path / "a.json", writers.quoted({"data": {"items": records}})))
+
+
+@pytest.mark.parametrize("damage", ["flipped", "zeroed", "cut"])
+def test_a_tar_that_is_damaged_between_its_members_is_refused(damage, tmp_path):
+    path = tmp_path / "texts.tar"
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
+        for name in "abc":
+            tar.add(save(tmp_path / f"{name}.txt", ["ಮಳೆ ಬರುತ್ತಿದೆ."]), f"{name}.txt")
+    before, header, after = (
+        path.read_bytes()[part] for part in (slice(1024), slice(1024, 1536), slice(1536, None))
+    )
+    rest = {"flipped": b"x" + header[1:] + after, "zeroed": bytes(512) + after, "cut": b""}
+    path.write_bytes(before + rest[damage])
+    with pytest.raises(AdaptError, match="damaged or cut off at byte 1,024"):
+        read(path)

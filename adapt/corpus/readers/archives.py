@@ -25,6 +25,7 @@ from adapt.errors import AdaptError
 MAX_MEMBERS = 200_000
 # python-docx loads a document's pictures too.
 MAX_PACKAGE_BYTES = 500_000_000
+_MAX_PADDING_BYTES = 10_000_000
 _MARKUP = (".xml", ".rels", ".opf", ".xhtml", ".html", ".htm")
 _IN_USE: WeakValueDictionary[tuple[Path, int, int], Archive] = WeakValueDictionary()
 
@@ -68,6 +69,10 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
             file = tar.extractfile(member) if member.isfile() else None
             if file:
                 yield member.name, file
+        # `tarfile` takes a damaged or missing header for the end of the archive, which is a run of zeros.
+        rest = tar.fileobj.read(_MAX_PADDING_BYTES)
+        if not rest or rest.strip(b"\0"):
+            raise tarfile.ReadError(f"it is damaged or cut off at byte {tar.offset:,}")
 
 
 def _name_of(entry: ZipInfo) -> str:
