@@ -1,7 +1,8 @@
 """Decide which column of a bilingual table is in which language.
 
-A column is identified by the source's keys, or else by its name, or else by its script. If none of them
-decides, the user is asked, because training on swapped sides would not cause any error.
+A column is identified by the source's keys, or else by its name, its script or its words. If none of them
+decides, or the words contradict the choice, the user is asked, because training on the wrong columns would
+not cause any error.
 """
 
 import re
@@ -9,6 +10,7 @@ import string
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Self
 
@@ -21,6 +23,7 @@ from adapt.corpus.readers.languages import names_language
 from adapt.corpus.records import Record
 from adapt.corpus.spellings import letters
 from adapt.errors import AdaptError
+from adapt.lexicon.words import folded_words
 from adapt.recipe import Data, PairSource
 from adapt.recipe.languages import count_scripts, script_name
 
@@ -30,6 +33,15 @@ _SHOWN_CHARACTERS = 30
 _WIDELY_KNOWN = sorted(LANGUAGE_ALPHA3)
 # As in `GEN 1:1`, `1 Samuel 3:4` and `topic_587`.
 _REFERENCE = re.compile(r"(\S+ ){0,2}\S*\d\S*")
+# What databases and spreadsheets write in a cell that has no value. TED's `__NULL__` may have been tokenized.
+_NO_VALUE = re.compile(r"[_\W]*NULL[_\W]*|#?N/A|n/a|<NA>|NaN|\\N|#(REF|VALUE|NAME|ERROR)[!?]")
+# These are words in some language, so they mean no value only as the translation of a whole sentence.
+_PERHAPS_NO_VALUE = {"null", "none", "nan", "na", "nil", "undefined", "todo", "tbd"}
+_MIN_SENTENCE_WORDS = 4
+# A column is in a language if the larger share of its words is common in it, and is not if under the smaller.
+_FOREIGN_SHARE, _NATIVE_SHARE = 0.4, 0.6
+# Fewer distinct words prove nothing, and shorter ones are common to many languages.
+_MIN_WORDS, _MIN_WORD_LETTERS = 6, 3
 
 
 @dataclass(frozen=True)
@@ -60,10 +72,16 @@ def sides_of(data: Data, languages: Sequence[str]) -> Sides:
 
 
 def texts_in(cell: object) -> list[str]:
-    """Return the cell's text, or each text of a list. A value without letters becomes an empty string."""
+    """Return the cell's text, or each text of a list. A cell with no value or no letters is empty."""
     texts = (text if isinstance(text, str) else "" for text in (cell if isinstance(cell, list) else [cell]))
     # Only ASCII spaces are stripped, as for any document.
-    return [text.strip(string.whitespace) if any(map(letters, text)) else "" for text in texts]
+    stripped = (text.strip(string.whitespace) for text in texts)
+    return [text if any(map(letters, text)) and not _NO_VALUE.fullmatch(text) else "" for text in stripped]
+
+
+def is_placeholder(text: str, other_side: str) -> bool:
+    """Return whether a word such as `None` stands for the missing translation of a sentence."""
+    return text.lower() in _PERHAPS_NO_VALUE and len(other_side.split()) >= _MIN_SENTENCE_WORDS
 
 
 @dataclass(frozen=True)
@@ -97,7 +115,7 @@ class Table:
             )
         keys = [side.key if source.files else getattr(source, side.key) for side in sides]
         chosen = [key and self._given(key) for key in keys]
-        for find in (self._by_name, self._by_script, self._by_elimination):
+        for find in (self._by_name, self._by_script, self._by_words, self._by_elimination):
             for index, (side, other) in enumerate((sides, sides[::-1])):
                 free = [column for column in self.texts if column not in chosen]
                 found = [] if chosen[index] else find(free, side, other)
@@ -105,13 +123,33 @@ class Table:
                     chosen[index] = found[0]
         pivot, target = chosen
         if not (pivot and target) or pivot == target:
-            raise AdaptError(
-                f"{self.name}: cannot tell which column is {sides[0]} (`data.pivot`) and which is {sides[1]} "
-                f"(`language`). Set the keys `source` ({sides[0]}) and `target` ({sides[1]}) to the names "
-                f"or numbers of the columns, as in {{path: ..., source: 1, target: 2}}.{self._listing()}"
+            raise self._ask_for_keys(
+                f"cannot tell which column is {sides[0]} (`data.pivot`) and which is {sides[1]} (`language`)",
+                sides,
             )
+        if not keys[0] and self._is_in(pivot, sides[0]) is False:
+            for other in (*self._unclaimed(list(self.texts), sides[0]), target):
+                if self._is_in(other, sides[0]):
+                    cause = f"the words of column {other!r} are {sides[0]}, and those of {pivot!r} are not"
+                    raise self._ask_for_keys(cause, sides)
         self._refuse_swapped(pivot, target, source, sides)
         return pivot, target
+
+    def _ask_for_keys(self, cause: str, sides: Sides) -> AdaptError:
+        return AdaptError(
+            f"{self.name}: {cause}. Set the keys `source` ({sides[0]}) and `target` ({sides[1]}) to the "
+            f"names or numbers of the columns, as in {{path: ..., source: 1, target: 2}}.{self._listing()}"
+        )
+
+    def _is_in(self, column: str, side: Side) -> bool | None:
+        """Return whether the column's words are those of the side's language, or None if that is unclear."""
+        words = {
+            word for word in folded_words(" ".join(self.texts[column])) if len(word) >= _MIN_WORD_LETTERS
+        }
+        if len(words) < _MIN_WORDS or not (common := _common_words(side.languages[0])):
+            return None
+        share = len(words & common) / len(words)
+        return None if _FOREIGN_SHARE <= share <= _NATIVE_SHARE else share > _NATIVE_SHARE
 
     def _given(self, key: object) -> str:
         if isinstance(key, int):
@@ -131,6 +169,13 @@ class Table:
 
     def _by_script(self, free: list[str], side: Side, other: Side) -> list[str]:
         return [column for column in self._unclaimed(free, side) if _fits(self.scripts[column], side, other)]
+
+    def _by_words(self, free: list[str], side: Side, _: Side) -> list[str]:
+        """Return the column in the pivot language, if the words of all the others are clearly not in it."""
+        if side.key != "source":
+            return []
+        verdicts = {column: self._is_in(column, side) for column in self._unclaimed(free, side)}
+        return [] if None in verdicts.values() else [column for column in verdicts if verdicts[column]]
 
     def _by_elimination(self, free: list[str], side: Side, _: Side) -> list[str]:
         """Return the only column left after the other side has chosen, unless its script does not fit."""
@@ -159,8 +204,13 @@ class Table:
         scripts = self.scripts[pivot], self.scripts[target]
         names = [file.path.name for file in source.files if file.path] or [pivot, target]
         codes = [re.sub(r"(\.(txt|gz|zst|bz2|xz))+$", "", name, flags=re.IGNORECASE) for name in names]
+        is_in_pivot = self._is_in(pivot, sides[0])
         if _fits(scripts[1], *sides) and _fits(scripts[0], *sides[::-1]):
             evidence = f"is in {script_name(scripts[0])} script and `target` in {script_name(scripts[1])}"
+        elif is_in_pivot is False and self._is_in(target, sides[0]):
+            evidence = f"is not in {sides[0]} and `target` is"
+        elif is_in_pivot and self._is_in(target, sides[0]) is False:
+            return  # The words outweigh the names.
         elif names_language(codes[0], sides[1].languages) and names_language(codes[1], sides[0].languages):
             evidence = f"is {names[0]!r} and `target` is {names[1]!r}"
         else:
@@ -176,6 +226,18 @@ class Table:
             label = column if column == str(number) else f"{number}, {column!r}"
             lines.append(f"\n  Column {label}: {texts[-1][:_SHOWN_CHARACTERS]!r}")
         return "".join(lines)
+
+
+@cache
+def _common_words(code: str) -> frozenset[str]:
+    """Return the words that occur once in a million or more, for the 42 languages that wordfreq has."""
+    import wordfreq
+
+    language = str(Language.get(code).prefer_macrolanguage().language)
+    # Given any other language, wordfreq would take the nearest that it has.
+    if language not in wordfreq.available_languages("small"):
+        return frozenset()
+    return frozenset(wordfreq.iter_wordlist(language, "small"))
 
 
 def _fits(script: str, side: Side, other: Side) -> bool:

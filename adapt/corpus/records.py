@@ -6,8 +6,9 @@ and `value`), or as an instruction and its response, as in Alpaca.
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 from typing import Any, TypeVar
 
 from adapt.corpus.readers.common import BadRow, Notice, Rows, flattened, is_named
@@ -35,6 +36,7 @@ _LABELS = {"id", "source", "dataset", "category", "language", "lang", "split", "
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 # Besides the names of languages, these mark a table's first row as its header.
 _USUAL_NAMES = {"id", "text", "sentence", "word", "source", "target", "src", "tgt", "translation", "meaning"}
+_MAX_TITLE_ROWS = 10
 # JSON can contain half of a surrogate pair, which no tokenizer can encode.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HOW_TO_ADD_A_COLUMN = (
@@ -105,13 +107,26 @@ def _within_limit(
 def _rows(reader: SourceReader, columns: Sequence[str]) -> Iterator[tuple[str, Record]]:
     # A dictionary's first entry looks like any header, so only the names in it can tell.
     for name, _, rows in reader.parts((), header=False):
-        for unit, number, row in _under_header(rows, reader.source.header, reader.languages, columns):
+        table = rows if reader.source.header is False else _without_title(rows, reader.languages)
+        for unit, number, row in _under_header(table, reader.source.header, reader.languages, columns):
             place = f"{name}, {unit} {number}"
             if isinstance(row, dict):
                 reader.good_rows += 1
                 yield place, flattened(row)
             else:
                 reader.skip(place, BadRow(_NOT_A_RECORD) if isinstance(row, str) else row)
+
+
+def _without_title(rows: Rows, languages: Sequence[str]) -> Rows:
+    """Skip what stands above a row that names both languages, and otherwise only usual columns."""
+    head = list(islice(rows, _MAX_TITLE_ROWS))
+    for index, (_, _, row) in enumerate(head):
+        if isinstance(row, dict) and next(iter(row), None) == "1":
+            cells = {str(cell).strip().casefold() for cell in row.values()} - {"", *_USUAL_NAMES}
+            named = [[code for code in languages if names_language(cell, [code])] for cell in cells]
+            if all(named) and len(set(map(tuple, named))) > 1 and not any(" " in cell for cell in cells):
+                return chain(head[index:], rows)
+    return chain(head, rows)
 
 
 def _under_header(
@@ -135,8 +150,22 @@ def _under_header(
             if names and isinstance(row, dict):
                 if cells[: len(names)] == list(names.values()):
                     continue  # Files that were joined repeat their header.
-                row = {names.get(key, key): cell for key, cell in row.items()}
+                yield from ((unit, number, record) for record in _named(row, names))
+                continue
         yield unit, number, row
+
+
+def _named(row: Record, names: dict[str, str]) -> Iterator[Record]:
+    """Name a row's cells. A repeated name begins a further record, as in two word lists side by side."""
+    by_name = defaultdict(list)
+    for key, cell in row.items():
+        by_name[names.get(key, key)].append(cell)
+    first = {name: cells[0] for name, cells in by_name.items()}
+    yield first
+    for index in range(1, max(map(len, by_name.values()))):
+        further = {name: cells[index] for name, cells in by_name.items() if index < len(cells)}
+        if any(further.values()):
+            yield first | further
 
 
 def _is_header(cells: list[str], languages: Sequence[str], columns: Sequence[str]) -> bool:

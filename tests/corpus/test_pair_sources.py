@@ -66,10 +66,11 @@ def test_in_one_script_a_languages_name_tells(order, header, tmp_path):
 
 
 @pytest.mark.parametrize("header", [(), ("source", "target")], ids=str)
-def test_what_neither_names_nor_scripts_tell_is_asked(header, tmp_path):
+def test_what_neither_names_nor_scripts_nor_words_tell_is_asked(header, tmp_path):
     path = tsv(tmp_path / "pairs.tsv", swapped(LATIN), header)
-    with pytest.raises(AdaptError, match=r"which column is English .* which is Kinyarwanda") as error:
-        read_pairs(path, "kin")
+    assert read_pairs(path, "kin") == LATIN
+    with pytest.raises(AdaptError, match=r"which column is Swahili .* which is Kinyarwanda") as error:
+        read_pairs(path, "kin", pivot="swa")
     assert all(side[:20] in str(error.value) for side in LATIN[-1])
     assert read_pairs({"path": path, "source": 2, "target": 1}, "kin") == LATIN
     assert read_pairs({"path": path, "target": "1"}, "kin") == LATIN
