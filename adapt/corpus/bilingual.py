@@ -3,12 +3,13 @@
 The target side of the sentence pairs is part of the target text, and a pair goes where that side goes: into
 training, into the held-out split, or out of the corpus. A pair or dictionary entry with held-out text on
 either side is dropped entirely, because cutting a sentence from one side would make the translation wrong.
+A misaligned pair is dropped too, but its target side is still good text and stays.
 """
 
 import pickle
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress, islice
 from pathlib import Path
@@ -18,10 +19,11 @@ import numpy as np
 
 from adapt.console import print_table, progress
 from adapt.corpus import dedup
-from adapt.corpus.alignment import Alignment
+from adapt.corpus.alignment import Scores, has_odd_length, misaligned, translation_evidence
 from adapt.corpus.dedup import Hashes, Mask, hash_texts
+from adapt.corpus.entries import UnwrittenMarks, split_entry
 from adapt.corpus.held_out import HeldOut
-from adapt.corpus.pair_columns import sides_of
+from adapt.corpus.pair_columns import is_placeholder, sides_of
 from adapt.corpus.pair_sources import ExampleReader, PairReader
 from adapt.corpus.spellings import Respelling, is_distinctive, letters
 from adapt.corpus.splits import Corpus, Pair
@@ -38,8 +40,11 @@ _SHARD_PAIRS = 10_000
 # A dictionary may explain a word at length, but the word itself is short.
 _MAX_HEADWORD_CHARACTERS = 60
 _EXAMPLE_CHARACTERS = 60
+_SHOWN_PLACES = 5
+_ODD_SHARE_WORTH_A_WARNING = 0.05
 _CAUSES = {
     "untranslated": "untranslated",
+    "misaligned": "misaligned",
     "duplicate": "repeated",
     "cleaned": "filtered or overlapping evaluation text",
     "in_held_out": "overlapping held-out or evaluation text",
@@ -55,7 +60,12 @@ class _Source:
     shards: list[Path] = field(default_factory=list)
     hashes: list[Hashes] = field(default_factory=list)
     """The hash of each pair, by shard."""
-    alignment: Alignment = field(default_factory=Alignment)
+    misaligned: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    """Whether each pair is in a run of pairs that do not translate each other."""
+    misaligned_runs: list[tuple[str, str]] = field(default_factory=list)
+    """The places of the first and the last pair of each such run."""
+    odd_places: list[str] = field(default_factory=list)
+    """The places of the pairs whose sides differ too much in length."""
     long_targets: int = 0
     example: Pair | None = None
     """A training pair, shown so that the user can check that the sides are not swapped."""
@@ -77,20 +87,42 @@ class Pairs:
 
     def read(self) -> None:
         for index, source in enumerate(self.sources):
-            rows = iter(progress(source.reader.pairs(), desc=f"Reading {source.reader.name}", leave=False))
+            rows = iter(progress(self._rows(source), desc=f"Reading {source.reader.name}", leave=False))
+            places: list[str] = []
             while batch := list(islice(rows, _SHARD_PAIRS)):
-                pairs = [self._normalized(pair) for _, pair in batch]
+                pairs = [pair for _, pair in batch]
                 if self.kind == "parallel":
-                    source.alignment.check([place for place, _ in batch], pairs)
+                    places += [place for place, _ in batch]
+                    source.odd_places += compress(places[-len(batch) :], has_odd_length(pairs))
                 source.long_targets += sum(len(pair.target) > _MAX_HEADWORD_CHARACTERS for pair in pairs)
                 source.counts["read"] += len(pairs)
                 source.hashes.append(hash_texts("\0".join(pair).encode() for pair in pairs))
                 source.shards.append(self.workers.scratch / f"{self.kind}-{index}-{len(source.shards)}")
                 source.shards[-1].write_bytes(pickle.dumps(pairs))
             source.dropped["untranslated"] = source.reader.untranslated
+            source.misaligned = np.zeros(source.counts["read"], bool)
+            if places:
+                self._check_alignment(source, places)
 
-    def _normalized(self, pair: Pair) -> Pair:
-        return Pair(self.respell_pivot(pair.pivot), self.respell_target(pair.target))
+    def _rows(self, source: _Source) -> Iterator[tuple[str, Pair]]:
+        for place, (pivot, target) in source.reader.pairs():
+            pair = Pair(self.respell_pivot(pivot), self.respell_target(target))
+            if is_placeholder(pivot, target) or is_placeholder(target, pivot):
+                source.reader.untranslated += 1
+            elif self.kind == "dictionary":
+                yield from ((place, entry) for entry in split_entry(pair))
+            else:
+                yield place, pair
+
+    def _check_alignment(self, source: _Source, places: Sequence[str]) -> None:
+        """Mark the runs of misaligned pairs, and refuse a source in which they are the majority."""
+        evidence = self.workers.map(_evidence_of_shard, source.shards)
+        source.misaligned = misaligned(np.concatenate(list(evidence)))
+        edges = np.flatnonzero(np.diff(source.misaligned, prepend=False, append=False)).reshape(-1, 2)
+        source.misaligned_runs = [(places[start], places[end - 1]) for start, end in edges]
+        source.dropped["misaligned"] = int(source.misaligned.sum())
+        if source.dropped["misaligned"] > len(places) / 2:
+            raise AdaptError(f"{source.reader.name}: {_describe_misaligned(source)}.")
 
     def target_sides(self) -> Iterator[tuple[PairReader, Iterator[bytes]]]:
         """Yield each source with its target sides, which are available only after `read` is called."""
@@ -115,8 +147,8 @@ class Pairs:
         targets = set(map(bytes.decode, held_out))
         seen: set[str] = set()
         chosen = []
-        for source, shard, duplicates in self._shards():
-            for pair in compress(_load(shard), ~duplicates):
+        for source, shard, wanted in self._shards():
+            for pair in compress(_load(shard), wanted):
                 if pair.target not in targets:
                     continue
                 sides = set(map(letters, pair))
@@ -134,12 +166,18 @@ class Pairs:
 
     def write(self, corpus: Corpus, unseen: HeldOut, splits: "TargetSplits | None" = None) -> None:
         """Write the training pairs."""
+        shards = list(self._shards())
+        marks = None
+        if self.kind == "dictionary":
+            # The entries are sampled evenly, because a dictionary is sorted.
+            headwords = (entry.target for _, shard, _ in shards for entry in _load(shard)[:: len(shards)])
+            marks = UnwrittenMarks.of(headwords, corpus.train("target"))
 
         def pairs() -> Iterator[Pair]:
-            shards = list(self._shards())
-            filter_shard = partial(_filter_shard, unseen=unseen, splits=splits, seed=self.seed)
+            filter_shard = partial(_filter_shard, unseen=unseen, splits=splits, marks=marks, seed=self.seed)
             results = self.workers.map(filter_shard, (job[1:] for job in shards))
-            for (source, _, _), (kept, dropped) in zip(shards, results, strict=True):
+            for (source, _, wanted), (kept, dropped) in zip(shards, results, strict=True):
+                source.dropped["duplicate"] += int(np.count_nonzero(~wanted))
                 source.counts["train"] += len(kept)
                 source.dropped.update(dropped)
                 if kept and not source.example:
@@ -147,16 +185,19 @@ class Pairs:
                 yield from kept
 
         corpus.write_pairs("train" if self.kind == "parallel" else "dictionary", pairs())
+        for source in self.sources:  # These were not wanted either, and are counted already.
+            source.dropped["duplicate"] -= source.dropped["misaligned"]
         if not self._total()["train"]:
             raise AdaptError(
                 f"Nothing is left of `data.{self.kind}` to train on. {self.summary()} Add more pairs."
             )
 
     def _shards(self) -> Iterator[tuple[_Source, Path, Mask]]:
-        """Yield each shard with its source, and a mask of the pairs that occurred earlier."""
+        """Yield each shard with its source, and a mask of the pairs that are aligned and not repeats."""
         every = [hashes for source in self.sources for hashes in source.hashes]
-        duplicates = dedup.find_duplicates(np.concatenate(every))
-        masks = iter(np.split(duplicates, np.cumsum(list(map(len, every)))))
+        aligned = ~np.concatenate([source.misaligned for source in self.sources])
+        wanted = aligned & ~dedup.find_duplicates(np.concatenate(every), among=aligned)
+        masks = iter(np.split(wanted, np.cumsum(list(map(len, every)))))
         return ((source, shard, next(masks)) for source in self.sources for shard in source.shards)
 
     def _total(self) -> Counter[str]:
@@ -174,7 +215,12 @@ class Pairs:
             entry |= self._counts_json(source.counts, source.dropped)
             entry["example"] = source.example and source.example._asdict()
             if self.kind == "parallel":
-                entry["misaligned"] = asdict(source.alignment)
+                entry["misaligned"] = {
+                    "odd_lengths": len(source.odd_places),
+                    "odd_examples": source.odd_places[:_SHOWN_PLACES],
+                    "slipped": source.dropped["misaligned"],
+                    "slipped_examples": [first for first, _ in source.misaligned_runs],
+                }
             sources.append(entry)
         return self._counts_json(self._total(), self._dropped()) | {"sources": sources}
 
@@ -201,7 +247,14 @@ class Pairs:
             reader, read = source.reader, source.counts["read"]
             if self.kind == "dictionary":  # For sentence pairs, the target text reports these warnings.
                 yield from reader.warnings
-            found = list(source.alignment.warnings(read))
+            found = []
+            if source.misaligned_runs:
+                found.append(f"{_describe_misaligned(source)}. Until then, those pairs are left out")
+            elif len(source.odd_places) > _ODD_SHARE_WORTH_A_WARNING * read:
+                found.append(
+                    f"{len(source.odd_places):,} of {read:,} pairs look misaligned, first at "
+                    f"{source.odd_places[0]}: one side is far too long for the other. Fix or remove them"
+                )
             if reader.untranslated > read:
                 found.append(
                     f"{reader.untranslated:,} rows lack a translation and only {read:,} have one. "
@@ -248,13 +301,33 @@ def _load(shard: Path) -> list[Pair]:
     return pickle.loads(shard.read_bytes())
 
 
+def _evidence_of_shard(shard: Path) -> Scores:
+    return translation_evidence(_load(shard))
+
+
+def _describe_misaligned(source: _Source) -> str:
+    runs = [f"from {first} to {last}" for first, last in source.misaligned_runs]
+    shown = "; ".join(runs[:_SHOWN_PLACES]) + ("; and more" if runs[_SHOWN_PLACES:] else "")
+    return (
+        f"{source.dropped['misaligned']:,} of {source.counts['read']:,} pairs do not translate each other: "
+        f"{shown}. Check there whether one side lacks a line or is in another order, and correct it"
+    )
+
+
 def _filter_shard(
-    job: tuple[Path, Mask], *, unseen: HeldOut, splits: TargetSplits | None, seed: int
+    job: tuple[Path, Mask],
+    *,
+    unseen: HeldOut,
+    splits: TargetSplits | None,
+    marks: UnwrittenMarks | None,
+    seed: int,
 ) -> tuple[list[Pair], Counter[str]]:
     """Return a shard's training pairs, and the counts of dropped pairs by reason."""
-    shard, duplicates = job
-    pairs = list(compress(_load(shard), ~duplicates))
-    dropped = Counter(duplicate=int(duplicates.sum()))
+    shard, wanted = job
+    pairs = list(compress(_load(shard), wanted))
+    dropped: Counter[str] = Counter()
+    if marks:
+        pairs = [Pair(pivot, marks.remove_from(target)) for pivot, target in pairs]
     if splits:
         hashes = hash_texts((pair.target.encode() for pair in pairs), seed)
         kept = dedup.contained(hashes, splits.kept)

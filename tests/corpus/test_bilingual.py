@@ -8,9 +8,10 @@ import pytest
 
 from adapt import AdaptError
 from adapt.corpus import Pair, bilingual
+from adapt.corpus.alignment import misaligned, translation_evidence
 from adapt.corpus.held_out import HeldOut, Unseen
 from tests.corpus.texts import ENGLISH, KANNADA, sentences
-from tests.corpus.translations import SENTENCES, WORDS, tsv
+from tests.corpus.translations import SENTENCES, WORDS, in_latin, tsv
 
 
 def verses(count, seed=0):
@@ -195,22 +196,79 @@ def test_pairs_that_are_mostly_evaluation_text_are_reported_and_if_all_are_refus
 # What is reported.
 
 
-def test_a_line_that_one_side_lacks_is_reported_with_its_place(prepared, table):
-    pivots, targets = map(list, zip(*VERSES, strict=True))
-    del targets[200]
-    corpus = prepared(parallel=table(zip(pivots, targets, strict=False)))
-    count, line = re.search(
-        r"about (\d+) of 299 pairs look misaligned.* line (\d+)", warnings(corpus)
-    ).groups()
-    assert 180 < int(line) < 300 and int(count) == 300 - int(line)
+def shifted(targets):
+    return targets[1:] + targets[:1]
+
+
+def shuffled(targets):
+    return random.Random(0).sample(targets, len(targets))
+
+
+def with_fault(pairs, fault, start, end):
+    pivots, targets = map(list, zip(*pairs, strict=True))
+    targets[start:end] = fault(targets[start:end])
+    return list(map(Pair, pivots, targets))
+
+
+def equally_long(count):
+    """Pairs that only their words can show to be translations."""
+    rng, words = random.Random(0), [word for word in WORDS if " " not in word.pivot + word.target][:100]
+    sides = (zip(*rng.sample(words, 12), strict=True) for _ in range(count))
+    return [Pair(*(" ".join(side).ljust(200, ".") for side in pair)) for pair in sides]
+
+
+@pytest.mark.parametrize("pairs", [VERSES, equally_long(300)], ids=["by length", "by words"])
+@pytest.mark.parametrize("fault", [shifted, shuffled])
+@pytest.mark.parametrize(("start", "end"), [(100, 200), (200, 300)])
+def test_a_run_of_wrong_pairs_is_dropped_with_its_place(prepared, table, pairs, fault, start, end):
+    rows = with_fault(pairs, fault, start, end)
+    corpus = prepared(parallel=table(rows))
+    kept = {*corpus.train_pairs(), *corpus.held_out_pairs()}
+    assert len(kept - set(pairs)) <= 10 and len(kept & set(pairs)) >= 190
+    first, last = map(
+        int, re.search(r"from pairs.tsv, line (\d+) to .* line (\d+)", warnings(corpus)).groups()
+    )
+    assert abs(first - start) <= 10 and abs(last - end) <= 10
+    assert corpus.statistics()["parallel"]["dropped"] == {"misaligned": last - first + 1}
+    assert {*corpus.train("target"), *corpus.held_out("target")} == {pair.target for pair in pairs}
+
+
+@pytest.mark.parametrize("fault", [shifted, shuffled])
+def test_a_source_that_is_mostly_wrong_is_refused(prepared, table, fault):
+    with pytest.raises(AdaptError, match=r"of 300 pairs do not translate each other: from pairs.tsv, line"):
+        prepared(parallel=table(with_fault(VERSES, fault, 50, 300)))
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        SENTENCES[:1],
+        SENTENCES[:30],
+        WORDS,
+        sorted(SENTENCES),
+        sorted(SENTENCES, key=lambda pair: len(pair.pivot)),
+    ],
+    ids=["one", "few", "words", "by alphabet", "by length"],
+)
+def test_correct_pairs_stay_however_little_can_be_learned_from_them(pairs):
+    assert not misaligned(translation_evidence(pairs)).any()
+
+
+@pytest.mark.parametrize("missing", ["__NULL__", "_ _ NULL _ _", "#N/A", "nan", "None"])
+def test_a_placeholder_is_no_translation(prepared, table, missing):
+    pairs = in_latin(VERSES[:40])
+    rows = [*pairs, *((pair.pivot, missing) for pair in VERSES[40:70]), ("zero", "null")]
+    corpus = prepared(parallel=table(rows) | {"source": 1, "target": 2}, language="kin")
+    assert {*corpus.train_pairs(), *corpus.held_out_pairs()} <= {*pairs, ("zero", "null")}
+    assert corpus.statistics()["parallel"]["dropped"]["untranslated"] == 30
 
 
 def test_sides_of_odd_lengths_are_reported_and_kept(prepared, table):
     rows = [Pair("Yes.", pair.target * 3) if number % 10 == 4 else pair for number, pair in enumerate(VERSES)]
     corpus = prepared(parallel=table(rows))
     assert "pairs look misaligned, first " in warnings(corpus)
-    misaligned = corpus.statistics()["parallel"]["sources"][0]["misaligned"]
-    assert (misaligned["odd_lengths"], misaligned["odd_examples"][0]) == (30, "pairs.tsv, line 5")
+    found = corpus.statistics()["parallel"]["sources"][0]["misaligned"]
+    assert (found["odd_lengths"], found["odd_examples"][0]) == (30, "pairs.tsv, line 5")
     assert rows[4] in [*corpus.train_pairs(), *corpus.held_out_pairs()]
 
 
