@@ -231,7 +231,7 @@ def _own_streams(recipe: Recipe, corpus: Corpus, made_pairs: Path) -> Iterator[P
     terms = read_terms(made_pairs, OWN_PAIRS)
     counts = (source["train"] for source in corpus.statistics()["parallel"]["sources"])
     bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
-    for source, (first, end) in zip(recipe.data.parallel, bounds, strict=True):
+    for source, (first, end) in zip((*recipe.data.parallel, *recipe.data.dictionary), bounds, strict=False):
         if end > first:
             kind = replace(_BOTH_WAYS, weight=source.weight)
             yield PairStream(pairs, range(first, end), terms, kind, source.language)
