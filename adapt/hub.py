@@ -245,7 +245,7 @@ class PinnedHub:
 
     def pin_data(self, data: Data) -> Data:
         """Pin the corpus's sources, except for conversations, which only a run that trains reads."""
-        keys = ("target", "parallel", "dictionary", "replay")
+        keys = ("target", "parallel", "dictionary", "corrections", "replay")
         lists = {key: tuple(map(self.pin_source, getattr(data, key))) for key in keys}
         eval_sets = {name: self.pin_source(source) for name, source in data.eval.items()}
         return data.model_copy(update={**lists, "eval": eval_sets})

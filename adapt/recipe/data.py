@@ -241,6 +241,8 @@ class Data(Section):
     """Sentences with their translations. Their side in the new language joins `target`."""
     dictionary: PairSources = ()
     """Words or short phrases with their translations."""
+    corrections: PairSources = ()
+    """Translations that speakers gave. They replace the pairs that they correct, and are never held out."""
     pivot: LanguageCode = "eng"
     """The other language of `parallel` and `dictionary`: one that the base knows."""
     replay: Sources = ()
@@ -308,8 +310,12 @@ class Data(Section):
             raise ValueError(
                 "`target` is required: list the text's files there, or sentence pairs in `parallel`"
             )
-        if self.pivot != Data.model_fields["pivot"].default and not (self.parallel or self.dictionary):
-            raise ValueError("`pivot` needs `parallel` or `dictionary`")
+        if self.pivot != Data.model_fields["pivot"].default and not (
+            self.parallel or self.dictionary or self.corrections
+        ):
+            raise ValueError("`pivot` needs `parallel`, `dictionary` or `corrections`")
+        if any(source.weight != 1 for source in self.corrections):
+            raise Inapplicable("corrections take no `weight`: set `retraining.epochs` to train on them more")
         if any(source.weight != 1 for source in self.dictionary):
             raise Inapplicable("a `dictionary` is not trained on as text: remove its `weight`")
         return self

@@ -19,7 +19,7 @@ from adapt.recipe.evaluation import Evaluation
 from adapt.recipe.hub import Hub
 from adapt.recipe.model import Embeddings, Model
 from adapt.recipe.tokenizer import TokenizerSettings
-from adapt.recipe.training import Tracking, Training
+from adapt.recipe.training import StageOverride, Tracking, Training
 from adapt.recipe.values import (
     Inapplicable,
     Section,
@@ -44,6 +44,8 @@ class Recipe(Section):
     tokenizer: TokenizerSettings = TokenizerSettings()
     embeddings: Embeddings = Embeddings()
     training: Training = Training()
+    retraining: StageOverride | None = None
+    """Keys for the stage that trains a new version, when data is added to a finished run."""
     evaluation: Evaluation = Evaluation()
     tracking: Tracking = Tracking()
     hub: Hub = Hub()
@@ -91,6 +93,12 @@ class Recipe(Section):
             raise ValueError("a stage with `data: parallel` needs sentence pairs in `data.parallel`")
         if self.embeddings.init == "aligned" and not (self.data.parallel or self.data.dictionary):
             raise ValueError("`embeddings.init: aligned` needs `data.parallel` or `data.dictionary`")
+        return self
+
+    @model_validator(mode="after")
+    def _retraining_has_no_data(self) -> Self:
+        if self.retraining and self.retraining.data:
+            raise Inapplicable("a new version trains on all the recipe's data: remove `retraining.data`")
         return self
 
     @model_validator(mode="after")
