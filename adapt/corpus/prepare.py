@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from adapt.console import log, progress
 from adapt.corpus import dedup
+from adapt.corpus.additions import keep_split
 from adapt.corpus.bilingual import KINDS, Pairs, TargetSplits
 from adapt.corpus.characters import usual_scripts
 from adapt.corpus.cleaning import Cleaner, Filters
@@ -55,15 +56,19 @@ def prepare(
     seed: int,
     folder: Path,
     tasks: Mapping[str, Unseen] | None = None,
+    earlier: Corpus | None = None,
 ) -> Json:
     """Fill the empty `folder`, and return the statistics that are saved in it.
 
-    `tasks` is the recipe's test data other than `data.eval`, by the name to use in messages.
+    `tasks` is the recipe's test data other than `data.eval`, by the name to use in messages. `earlier` is the
+    corpus of the version before, whose held-out text stays held out.
     """
     corpus = Corpus(folder)
     scripts = set(data.scripts) or usual_scripts(languages)
     eval_readers, eval_sets = _write_tests(corpus, data, languages, tasks or {})
     tests = _in_both_spellings(corpus.tests(), data)
+    if earlier:
+        _refuse_trained_tests(corpus, earlier, data)
     evaluation = HeldOut(tests.values()) if tests else None
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch, start_workers(Path(scratch)) as workers:
@@ -89,10 +94,12 @@ def prepare(
         target.clean([cleaner] * len(data.target) + [for_pairs] * len(data.parallel))
         _refuse_only_test_data(target, tests)
         target.choose_splits(in_target=NO_HASHES)
-        held_out = target.gather_held_out()
+        held_out = target.gather_held_out(earlier)
         unseen = [*tests.values(), _unseen(held_out)]
         if data.parallel:
             unseen.append(Unseen.of_pairs(parallel.hold_out(corpus, held_out)))
+        if earlier:
+            unseen.append(Unseen.of_pairs(earlier.held_out_pairs()))
         roles = [target.stats]
 
         if data.replay:
@@ -101,7 +108,7 @@ def prepare(
             replay.clean([Cleaner(NO_HASHES, evaluation, filters=None)] * len(data.replay))
             _refuse_only_test_data(replay, tests)
             replay.choose_splits(in_target=target.kept_hashes())
-            own = _unseen(replay.gather_held_out())
+            own = _unseen(replay.gather_held_out(earlier))
             replay.write(corpus, HeldOut(unseen), own=HeldOut([own]))
             unseen.append(own)
             roles.append(replay.stats)
@@ -136,9 +143,7 @@ def prepare_from_trained(
     """
     corpus, statistics = Corpus(folder), trained.statistics()
     eval_readers, eval_sets = _write_tests(corpus, data, languages, tasks)
-    before = trained.tests()
-    new = {name: test for name, test in corpus.tests().items() if test != before.get(name)}
-    refuse_trained(_in_both_spellings(new, data), trained.train_records(), "the text")
+    _refuse_trained_tests(corpus, trained, data)
     for split in trained.folder.glob("*/"):
         shutil.copytree(split, folder / split.name)
     statistics["eval"] = eval_json(eval_readers, eval_sets)
@@ -147,6 +152,12 @@ def prepare_from_trained(
         reader.warn()
     corpus.write_statistics(statistics)
     return statistics
+
+
+def _refuse_trained_tests(corpus: Corpus, trained: Corpus, data: Data) -> None:
+    before = trained.tests()
+    new = {name: test for name, test in corpus.tests().items() if test != before.get(name)}
+    refuse_trained(_in_both_spellings(new, data), trained.train_records(), "the text")
 
 
 def _write_tests(
@@ -298,7 +309,12 @@ class _Passes:
         self.in_target = known
         self.splits = choose_splits(self.hashes, self.sizes)
 
-    def gather_held_out(self) -> list[bytes]:
+    def gather_held_out(self, earlier: Corpus | None) -> list[bytes]:
+        """Return the held-out text. If an earlier version has some, the splits are changed to keep it."""
+        if earlier and (kept := dict.fromkeys(map(str.encode, earlier.held_out(self.role)))):
+            for shard in self.shards:
+                keep_split(shard.load(), self.splits[shard.span], kept, self.seed)
+            return list(kept)
         divided = (_divide(shard.load(), self.splits[shard.span], self.seed) for shard in self.shards)
         return [document for _, held_out in divided for document in held_out]
 

@@ -9,7 +9,7 @@ of the corpus matter: a tiny corpus is protected from an unlucky draw, and a hug
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -23,7 +23,7 @@ from xxhash import xxh3_64_intdigest
 from adapt.corpus.characters import boundary, clip
 from adapt.corpus.dedup import Hashes
 from adapt.corpus.held_out import HeldOut, Record, Unseen
-from adapt.files import Json, read_json, write_json
+from adapt.files import Json, draft_of, read_json, write_json
 from adapt.recipe import Role
 
 # These values are chosen by judgement, not measured. Changing one changes every user's split.
@@ -72,6 +72,11 @@ class Corpus:
     """
 
     folder: Path
+
+    @property
+    def additions(self) -> "Corpus":
+        """The corrections, and what is new since the version before: see `additions.py`."""
+        return Corpus(self.folder / "additions")
 
     def train(self, role: Role, index: int | None = None) -> Iterator[str]:
         """Yield the training documents of the source at `index`, or of all sources in order."""
@@ -149,12 +154,18 @@ class Corpus:
         path = self.folder / "train" / role / str(index) / f"{number:06}.jsonl"
         _write(path, ({"text": document} for document in documents))
 
-    def write_held_out(self, role: Role, documents: Iterable[tuple[int, bytes]]) -> None:
+    def remove_train(self, role: Role, index: int, documents: Container[str]) -> None:
+        for shard in list((self.folder / "train" / role / str(index)).glob("*.jsonl")):
+            _write(shard, [record for record in _read(shard) if record["text"] not in documents])
+
+    def write_held_out(self, role: Role, documents: Iterable[tuple[int | None, bytes]]) -> None:
         records = ({"text": document, "source": index} for index, document in documents)
         _write(self.folder / "held_out" / f"{role}.jsonl", records)
 
     def write_pairs(self, name: PairFile, pairs: Iterable[Pair]) -> None:
-        write_pairs(self.folder / "pairs" / f"{name}.jsonl", pairs)
+        path = self.folder / "pairs" / f"{name}.jsonl"
+        write_pairs(draft_of(path), pairs)  # The pairs may come from the file that they replace.
+        draft_of(path).replace(path)
 
     def write_eval_sets(self, sets: dict[str, list[str]]) -> None:
         records = ({"set": name, "text": text} for name, texts in sets.items() for text in texts)
