@@ -23,11 +23,16 @@ def _write_tokens(run: Run, draft: Path) -> Json | None:
     sources = {role: [corpus.train(role, n) for n in range(len(data.sources(role)))] for role in ROLES}
     vocabulary = tokenizer.load(run.folder.tokenizer)
     write_store(vocabulary, sources, draft)
-    if not data.parallel:
-        return None
-    from adapt.data.parallel import estimate_epoch_tokens
+    summary: Json = {}
+    if corpus.additions.folder.exists():
+        from adapt.data.additions import tokenize_additions
 
-    return {"pair_epoch_tokens": estimate_epoch_tokens(corpus.indexed_pairs(), vocabulary)}
+        summary["additions"] = tokenize_additions(corpus.additions, len(data.target), vocabulary, draft)
+    if data.parallel:
+        from adapt.data.parallel import estimate_epoch_tokens
+
+        summary["pair_epoch_tokens"] = estimate_epoch_tokens(corpus.indexed_pairs(), vocabulary)
+    return summary
 
 
 def prepare_conversations(run: Run) -> None:

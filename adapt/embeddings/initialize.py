@@ -244,7 +244,7 @@ def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, ou
     unused = [token for token in range(vocab_size) if backend.id_to_token(token) is None]
     model.generation_config.suppress_tokens = unused or None
     save_model(model, tokenizer_folder, output)
-    write_json(output / _NEW_IDS, new_ids)
+    write_new_ids(output, new_ids)
     return {
         "new_rows": len(new_ids),
         "rows": vocab_size,
@@ -252,6 +252,10 @@ def _save(model: PreTrainedModel, new_ids: list[int], tokenizer_folder: Path, ou
         "context": context_length(model.config),
         "width": model.config.get_text_config().hidden_size,
     }
+
+
+def write_new_ids(initial: Path, new_ids: list[int]) -> None:
+    write_json(initial / _NEW_IDS, new_ids)
 
 
 def read_new_ids(initial: Path) -> list[int]:

@@ -24,7 +24,7 @@ _KEYS_WITHOUT_COST = {"tokens", "lr", "embedding_lr", "warmup", "weight_decay"}
 
 
 def needs_timing(run: Run) -> bool:
-    return bool(run.record and run.record.asked.hours) and not run.begun
+    return bool(run.record and run.record.asked.hours) and not (run.begun or run.previous)
 
 
 def fit_to_hours(run: Run, accelerator: Accelerator) -> Run:

@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig
 from adapt import tokenizer
 from adapt.console import log
 from adapt.corpus import Corpus
+from adapt.data.additions import WithAdditions
 from adapt.data.data_source import open_data_source
 from adapt.data.token_store import open_store
 from adapt.embeddings.initialize import read_new_ids
@@ -17,6 +18,7 @@ from adapt.files import Json
 from adapt.model.hardware import Hardware
 from adapt.model.loading import load_config
 from adapt.recipe import Recipe
+from adapt.registry import TEXT_SOURCES
 from adapt.runs.checkpoints import BACKUP_SECONDS, best_checkpoint
 from adapt.runs.folder import RunFolder
 from adapt.training.measures import Measure, choose_measure
@@ -45,6 +47,10 @@ class Job:
         self.sources = {
             name: open_data_source(name, recipe, folder, self.plan.sequence_length) for name in names
         }
+        if Corpus(folder.corpus).additions.folder.exists():
+            for name in self.sources.keys() & {*TEXT_SOURCES}:
+                usual = self.sources[name]
+                self.sources[name] = WithAdditions.around(usual, recipe, folder, self.plan.sequence_length)
         self._footprints: dict[tuple[int, str], Footprint] = {}
         for source in self.sources.values():
             for warning in source.warnings:
@@ -105,6 +111,9 @@ class Job:
         for warning in warnings:
             log.warning("%s", warning)
         export_model(self.folder, self.plan, best.step, folder)
+        for source in self.sources.values():
+            if isinstance(source, WithAdditions) and source.prompt:  # Corrections teach even a stage on text.
+                source.prompt.save(folder)
         tokenizer.verify(folder, self.held_out["target"])
         return {
             "steps": self.plan.steps,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adapt.corpus import Corpus
+from adapt.data.additions import WithAdditions
 from adapt.data.chat import Conversations, held_out_conversations
 from adapt.data.chat_template import ChatTemplate
 from adapt.data.data_source import DataSource
@@ -39,6 +40,9 @@ def choose_measure(source: DataSource, folder: RunFolder, length: int, tokens: i
 
     The examples come from the end of the held-out split, since the report takes its own from the start.
     """
+    if isinstance(source, WithAdditions):
+        # Held-out data does not show whether a version has learned its corrections, so its last step counts.
+        return Measure(None) if source.is_version else choose_measure(source.usual, folder, length, tokens)
     if isinstance(source, Conversations):
         replies = _sample(_replies(folder), length, tokens)
         return Measure("held_out/reply_loss" if replies else None, "replies", replies)

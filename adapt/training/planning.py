@@ -8,6 +8,7 @@ from adapt.recipe import Recipe, Training
 from adapt.runs.resume import Run, TrainingRecord
 from adapt.runs.steps import is_written, step_summary
 from adapt.training import defaults
+from adapt.training.retraining import version_settings
 from adapt.training.tracking import new_run_id
 
 
@@ -15,7 +16,7 @@ def with_plan(run: Run, share: float) -> Run:
     """Plan for the `share` of the budget that fits `training.hours`, and store the plan in the run folder."""
     asked, inputs = _asked_settings(run), run.fingerprints["training"]
     recipe = resolved_recipe(run, share)
-    if run.begun and asked.stages == run.begun.record.resolved.stages:
+    if run.begun and (run.previous or asked.stages == run.begun.record.resolved.stages):
         asked = run.begun.record.asked  # This is the run's own recipe.yaml. The original must stay valid too.
     # Training that continues, or starts again with the same settings, stays one run on W&B.
     earlier = TrainingRecord.read(run.folder)
@@ -73,6 +74,8 @@ def has_pairs_to_train(run: Run, share: float) -> bool:
 
 
 def _list_stages(run: Run, share: float, given: defaults.PlanInputs) -> Training:
+    if run.previous:
+        return version_settings(run, given)
     settings = defaults.cut_budget(_asked_settings(run), share, given)
     stages = settings.stages or defaults.default_stages(settings, given)
     if run.begun:
