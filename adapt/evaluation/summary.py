@@ -123,6 +123,11 @@ def report_tables(report: Json) -> list[Table]:
         tables.append(_text_table(report["sets"]))
     if report.get("generation"):
         tables.append(_generation_table(report["generation"]))
+    if previous := report.get("previous"):
+        beside = report_tables({key: report.get(key) for key in ("language", "pivot")} | previous)
+        tables += (
+            Table(f"Beside version {report['version'] - 1}: {title}", *rest) for title, *rest in beside
+        )
     return [_without_empty_columns(table) for table in tables]
 
 

@@ -114,7 +114,14 @@ class RunDescription:
         steps = {"Tokenizer": self._describe_tokenizer()}
         if self.is_model:
             steps["Model"] = self._describe_model()
+            if earlier := self.report["embeddings"].get("versions"):
+                steps["Versions"] = self._describe_versions(earlier)
             steps["Training"] = self._describe_training()
+        if self.is_model and (corrections := self.report["corpus"].get("corrections")):
+            steps["Corrections"] = (
+                f"It was trained on corrections of {corrections['sentences']:,} sentences and "
+                f"{corrections['words']:,} words, which are left out of every test."
+            )
         if self.instruct:
             steps["Instructions"] = (
                 f"The difference between {self.instruct} and the base was added to the weights."
@@ -154,7 +161,14 @@ class RunDescription:
     def credits(self) -> list[tuple[str, str]]:
         """Return the name and the `license` text of each source that has one."""
         data = self.recipe.data
-        sources = [*data.target, *data.parallel, *data.dictionary, *data.replay, *data.chat]
+        sources = [
+            *data.target,
+            *data.parallel,
+            *data.dictionary,
+            *data.corrections,
+            *data.replay,
+            *data.chat,
+        ]
         sources += data.eval.values()
         return list(dict.fromkeys((_source_name(each), each.license) for each in sources if each.license))
 
@@ -199,6 +213,15 @@ class RunDescription:
         if summary["init"] == "aligned":
             text += " That starts a token from the word that it translates, where one is known."
         return text
+
+    def _describe_versions(self, earlier: list[Json]) -> str:
+        added = self.report["corpus"]["added"]
+        trained = ", ".join(f"{each['tokens']:,} for version {n}" for n, each in enumerate(earlier, 1))
+        return (
+            f"This is version {len(earlier) + 1}. It was trained on from the version before, with "
+            f"{added['lines']:,} more lines of text, {added['pairs']:,} more pairs and "
+            f"{added['corrections']:,} more corrections. The earlier training tokens were {trained}."
+        )
 
     def _describe_training(self) -> str:
         summary, stages = self.report["training"], self._stages()

@@ -41,6 +41,11 @@ def export(
     hub, record = folder.pinned_hub(), TrainingRecord.read(folder)
     if not (record and (folder.model.exists() or steps_done(folder.checkpoints))):
         raise AdaptError(f"{root} holds no checkpoint. Give the folder of a run that has trained.")
+    if adapter and record.version > 1:
+        raise AdaptError(
+            f"Version {record.version} was trained on from another version and not from the base, so no "
+            "adapter can hold it. Export the whole model, without --adapter."
+        )
     require_unused(destination)
     recipe = load_recipe(folder.recipe)
     step = None if wanted else _delivered_step(folder)
@@ -94,7 +99,7 @@ def _export_checkpoint(folder: RunFolder, recipe: Recipe, plan: Plan, step: int,
     from adapt.training.weights import export_model
 
     export_model(folder, plan, step, destination)
-    if recipe.tokenizer.prune:
+    if recipe.tokenizer.prune and not step_record(folder.initial)["summary"].get("pruning"):
         prune_model(folder, recipe.tokenizer.prune, destination)
 
 

@@ -212,7 +212,7 @@ def _restrictive_terms(recipe: Recipe) -> tuple[str, ...]:
     data = recipe.data
     sources = [*data.target, *data.parallel]
     if recipe.trains:  # A tokenizer learns from the target text alone.
-        sources += [*data.dictionary, *data.replay, *data.chat]
+        sources += [*data.dictionary, *data.corrections, *data.replay, *data.chat]
     declared = _distinct(" ".join(source.license.split()) for source in sources if source.license)
     return tuple(filter(restrictions, declared))
 
@@ -240,7 +240,7 @@ def derives_from_base(recipe: Recipe) -> bool:
 def read_licence(model: Path) -> Licence:
     """Return the licence that the card in a model's folder declares, with the folder's licence files."""
     files = tuple(path for pattern in NOTICE_FILES for path in sorted(model.glob(pattern)) if path.is_file())
-    card = _card_metadata(model / "README.md")
+    card = card_metadata(model / "README.md")
     details: Json = {key: card[key] for key in ("license_name", "license_link") if key in card}
     declared = card.get("license")
     if isinstance(declared, list):  # If there are several, one that must be kept decides.
@@ -251,7 +251,7 @@ def read_licence(model: Path) -> Licence:
     return Licence(declared, details, files)
 
 
-def _card_metadata(card: Path) -> Json:
+def card_metadata(card: Path) -> Json:
     from huggingface_hub import metadata_load
 
     if not card.is_file():

@@ -18,6 +18,7 @@ from adapt.recipe.languages import language_name
 from adapt.release.authorship import CARD, has_own_card, save_card
 from adapt.release.description import RunDescription, load_template, without_folders
 from adapt.release.licence import InheritedLicences, Licence
+from adapt.release.lineage import Lineage
 
 if TYPE_CHECKING:
     from adapt.data.translation_prompt import TranslationPrompt
@@ -63,7 +64,9 @@ reply = output[0, inputs['input_ids'].shape[1]:]
 print(tokenizer.decode(reply, skip_special_tokens=True))"""
 
 
-def write_card(folder: Path, run: RunDescription, inherited: InheritedLicences) -> None:
+def write_card(
+    folder: Path, run: RunDescription, inherited: InheritedLicences, lineage: Lineage | None = None
+) -> None:
     """Write the card and the licence files into the result's folder. An edited card stays as it is."""
     inherited.write_notices(folder)
     if has_own_card(folder):
@@ -78,11 +81,16 @@ def write_card(folder: Path, run: RunDescription, inherited: InheritedLicences) 
         from adapt.data.translation_prompt import TranslationPrompt  # It imports transformers, which is slow.
 
         start_token, prompt = tokenizer.load(folder).missing_start, TranslationPrompt.load(folder)
-    save_card(folder, _render_card(run, inherited, start_token, prompt))
+    lineage = lineage or Lineage.of_result(run, None, None)
+    save_card(folder, _render_card(run, inherited, lineage, start_token, prompt))
 
 
 def _render_card(
-    run: RunDescription, inherited: InheritedLicences, start_token: str, prompt: "TranslationPrompt | None"
+    run: RunDescription,
+    inherited: InheritedLicences,
+    lineage: Lineage,
+    start_token: str,
+    prompt: "TranslationPrompt | None",
 ) -> str:
     """`start_token` is what a prompt must begin with. It is empty if the tokenizer adds that itself."""
     from huggingface_hub import ModelCard
@@ -95,6 +103,7 @@ def _render_card(
         findings=findings(run.report),
         licence=licence,
         inherited=inherited,
+        lineage=lineage,
         usage=_code_block(_usage(run, start_token, prompt), "python"),
         translation=_translation_usage(run, prompt) if prompt else None,
         start_token=start_token,
@@ -102,7 +111,7 @@ def _render_card(
         warnings=_limits(run.report),
         recipe=_code_block(_public_recipe(run), "yaml"),
     )
-    return ModelCard(f"---\n{_metadata(run, licence)}\n---\n\n{text}").content
+    return ModelCard(f"---\n{_metadata(run, licence, lineage)}\n---\n\n{text}").content
 
 
 def _limits(report: Json) -> list[str]:
@@ -112,11 +121,11 @@ def _limits(report: Json) -> list[str]:
     return [_SENTENCE_END.split(warning)[0] for warning in published]
 
 
-def _metadata(run: RunDescription, licence: Licence) -> str:
+def _metadata(run: RunDescription, licence: Licence, lineage: Lineage) -> str:
     from huggingface_hub import ModelCardData
 
     data = run.recipe.data
-    sources = [*data.target, *data.parallel, *data.dictionary, *data.replay]
+    sources = [*data.target, *data.parallel, *data.dictionary, *data.corrections, *data.replay]
     if run.is_trained_on("chat"):
         sources += data.chat
     datasets = {without_folders(source.dataset) for source in sources if source.dataset}
@@ -129,6 +138,7 @@ def _metadata(run: RunDescription, licence: Licence) -> str:
         tags=["adapt"] if run.is_model else ["adapt", "tokenizer"],
         license=licence.id,
         **licence.details,
+        **lineage.to_metadata(),
         **_gate_metadata(run.recipe.hub),
     ).to_yaml()
 

@@ -17,6 +17,7 @@ from adapt.recipe import UNDETERMINED, Recipe, load_recipe
 from adapt.release.authorship import card_files
 from adapt.release.description import RunDescription
 from adapt.release.licence import flag_conflicts, inherited_licences
+from adapt.release.lineage import Lineage
 from adapt.release.model_card import write_card
 from adapt.release.regressions import regressions
 from adapt.release.upload import check_repository, published_files, upload
@@ -144,7 +145,8 @@ def _write_card(run: Run) -> None:
     if inherited.instruct and not instruct:
         inherited = inherited.with_earlier_card(run.result)
     before = set(run.result.iterdir())
-    write_card(run.result, RunDescription(run.recipe, read_json(run.folder.report)), inherited)
+    description = RunDescription(run.recipe, read_json(run.folder.report))
+    write_card(run.result, description, inherited, Lineage.of_result(description, run.base, instruct))
     run.folder.note_written({*run.result.iterdir()} - before | card_files(run.result))
 
 
