@@ -5,25 +5,29 @@ starts a run and resumes one: `runs/resume.py` has the rules. Steps import torch
 run that ends at the tokenizer, or has nothing left to do, is quick.
 """
 
-from contextlib import nullcontext
 from functools import partial
 
-from adapt.corpus import Unseen, identify_tasks
-from adapt.corpus.step import identify_conversations, identify_text, prepare_corpus
+from adapt.corpus.step import (
+    CorpusInputs,
+    identify_conversations,
+    identify_text,
+    prepare_corpus,
+    read_corrections,
+)
 from adapt.embeddings.step import check_sibling, choose_vocabulary, prepare_initial_model
 from adapt.evaluation.step import evaluate, load_test_data
 from adapt.files import discard
 from adapt.recipe import Recipe
 from adapt.registry import STEPS
 from adapt.release.step import check_release, present_report, release, warn_of_gguf_cost
-from adapt.runs import backup
+from adapt.runs import backup, versions
 from adapt.runs.folder import RunFolder
 from adapt.runs.migrate import migrate
 from adapt.runs.ranks import is_leader, lead, start_job
 from adapt.runs.resume import BegunTraining, Run, fingerprint_steps
 from adapt.serve.ratings import Ratings
 from adapt.tokenizer.step import build_tokenizer, fetch_base
-from adapt.training.step import check_trainable, plan_training, train
+from adapt.training.step import check_trainable, plan_training, train, write_missing_model
 from adapt.training.tracking import Tracker, check_login
 
 
@@ -33,6 +37,7 @@ def run_recipe(recipe: Recipe, *, until: str = "release", restart: bool = False)
         run = lead(partial(prepare, recipe, until, restart=restart))  # Steps 1 to 3.
         if reaches(until, "training"):
             run = train(run, tracker)  # 4. Train the stages that are left, and write model/.
+            run = versions.promote(run)  # A later version moves from next/ into the run folder.
         if reaches(until, "evaluation") and is_leader():
             evaluate(run, tracker)  # 5. Measure the result beside its base, for report.json.
             present_report(run, tracker, Ratings(run.folder.root).table(run.folder.model))
@@ -42,8 +47,11 @@ def run_recipe(recipe: Recipe, *, until: str = "release", restart: bool = False)
 
 def prepare(recipe: Recipe, until: str, *, restart: bool = False) -> Run:
     """Run the steps before training, and return the run with its training plan."""
-    run, test_data = open_run(recipe, until, restart=restart)
-    prepare_corpus(run, test_data)  # 1. Read, clean and split the text.
+    folder = RunFolder(recipe.folder)
+    versions.finish_promotion(folder)  # If the last command was killed while it did that.
+    migrate(folder)  # If an earlier release wrote it.
+    run, inputs = open_run(recipe, folder, until, restart=restart)
+    prepare_corpus(run, inputs)  # 1. Read, clean and split the text.
     if reaches(until, "tokenizer"):
         build_tokenizer(run, *choose_vocabulary(run))  # 2. Extend the base's tokenizer, or train a new one.
     if reaches(until, "embeddings") and recipe.trains:
@@ -53,14 +61,18 @@ def prepare(recipe: Recipe, until: str, *, restart: bool = False) -> Run:
     return run
 
 
-def open_run(recipe: Recipe, until: str, *, restart: bool) -> tuple[Run, dict[str, Unseen]]:
-    """Raise every error that can be found before the long work, and before any work is replaced."""
-    folder = RunFolder(recipe.folder)
-    migrate(folder)  # If an earlier release wrote it.
-    # `stored` is the run folder or, with `hub.checkpoints`, a newer copy of it from the Hub. That copy
-    # replaces the folder only if the checks below pass.
-    backs_up = recipe.hub.checkpoints and recipe.trains
-    with backup.restoring(folder, recipe.hub, restart=restart) if backs_up else nullcontext(folder) as stored:
+def open_run(
+    recipe: Recipe, folder: RunFolder, until: str, *, restart: bool, previous: RunFolder | None = None
+) -> tuple[Run, CorpusInputs]:
+    """Raise every error that can be found before the long work, and before any work is replaced.
+
+    If the recipe adds data to a finished run, this opens that run's `next/` instead, with it as `previous`.
+    """
+    restarts_next = restart and versions.set_next_aside(folder)  # An unfinished version restarts alone.
+    restart = restart and not restarts_next
+    # `stored` is the folder or, with `hub.checkpoints`, a newer copy of it from the Hub. That copy replaces
+    # the folder only if the checks below pass.
+    with backup.restoring(folder, recipe, restart=restart, previous=previous) as stored:
         hub = stored.pinned_hub()
         begun = None if restart else BegunTraining.find(stored)
         is_hub_copy = stored is not folder
@@ -70,25 +82,34 @@ def open_run(recipe: Recipe, until: str, *, restart: bool) -> tuple[Run, dict[st
             check_login()
         base = fetch_base(recipe, hub)
         check_sibling(recipe, hub)
-        test_data = load_test_data(recipe, hub)
+        inputs = CorpusInputs(load_test_data(recipe, hub), read_corrections(recipe, hub, begun, previous))
         check_release(recipe, hub, uploads=reaches(until, "release"))
         if needs_weights:
-            check_trainable(recipe, hub, has_begun=bool(begun))
+            check_trainable(recipe, hub, has_begun=bool(begun or previous))
 
-        text = identify_text(recipe, hub, stored, has_begun=bool(begun)) | identify_tasks(test_data)
+        text = identify_text(recipe, hub, stored, has_begun=bool(begun)) | inputs.fingerprint()
         chat = identify_conversations(recipe, hub, stored, has_begun=bool(begun)) if needs_weights else None
-        fingerprints = fingerprint_steps(recipe, hub, None if restart else stored, text, chat)
-        if begun and is_hub_copy:
-            backup.refuse_changed_recipe(recipe.hub, begun.changed_keys(recipe, fingerprints))
-        if begun:
+        so_far = previous or (None if restart else stored)
+        fingerprints = fingerprint_steps(recipe, hub, so_far, text, chat)
+        fingerprints = versions.with_version(fingerprints, recipe, so_far, is_next=bool(previous))
+        adds_data = begun and not previous and versions.adds_data(begun, recipe, fingerprints)
+        if begun and not adds_data:
+            if is_hub_copy:
+                backup.refuse_changed_recipe(recipe.hub, begun.changed_keys(recipe, fingerprints))
             begun.require_same_recipe(recipe, fingerprints)
 
+    if adds_data:
+        write_missing_model(folder, hub)
+        return open_run(
+            recipe, versions.create_next(folder, hub), until, restart=restarts_next, previous=folder
+        )
     if restart:
-        folder.set_training_aside()
+        folder.set_training_aside(with_versions=True)
     folder.write_manifest(hub)
     if not begun:
         folder.write_recipe(recipe)  # `plan_training` writes it again, with the defaults filled in.
-    return Run(recipe, folder, hub, base, fingerprints, BegunTraining.find(folder)), test_data
+    previous = previous or versions.previous_of(folder)
+    return Run(recipe, folder, hub, base, fingerprints, BegunTraining.find(folder), previous=previous), inputs
 
 
 def check_recipe(recipe: Recipe, *, pilot: bool, control_steps: int | None = None) -> None:

@@ -1,5 +1,6 @@
 """Step 3 of a run, which tokenizes the data and writes `initial/`, the model that training starts from."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,16 @@ from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.hub import PinnedHub
 from adapt.recipe import Recipe, TokenizerSettings
+from adapt.runs.folder import RunFolder, link_or_copy
 from adapt.runs.resume import Run
-from adapt.runs.steps import ensure_step, is_current, remove_step
+from adapt.runs.steps import (
+    ensure_step,
+    is_current,
+    remove_step,
+    require_undamaged,
+    step_record,
+    step_summary,
+)
 
 # Enough held-out text to show that a saved model loads its tokenizer correctly.
 _CHECK_BYTES = 100_000
@@ -36,7 +45,8 @@ def check_sibling(recipe: Recipe, hub: PinnedHub) -> None:
 def choose_vocabulary(run: Run) -> tuple[TokenizerSettings, Json | None]:
     """Return the tokenizer's settings and, if they were chosen by measuring the base, the reasons."""
     recipe, fingerprint = run.recipe, run.fingerprints["tokenizer"]
-    if fingerprint.get("tokenizer.method") != "auto" or is_current(run.folder.tokenizer, fingerprint):
+    is_settled = run.previous or is_current(run.folder.tokenizer, fingerprint)
+    if fingerprint.get("tokenizer.method") != "auto" or is_settled:
         return recipe.tokenizer, None
     from adapt.embeddings.token_choice import choose_tokens
 
@@ -55,14 +65,36 @@ def prepare_initial_model(run: Run) -> None:
     if recipe.data.has_chat:
         prepare_conversations(run)
     prepare_tokens(run)
-    ensure_step(folder.initial, run.fingerprints["initial"], partial(_write_initial, run))
+    write = partial(_copy_finished_model, run.previous) if run.previous else partial(_write_initial, run)
+    ensure_step(folder.initial, run.fingerprints["initial"], write)
 
 
 def _write_assistant(run: Run, draft: Path) -> Json:
     from adapt.embeddings.chat_vector import write_assistant
 
+    if run.previous:  # That model has its template, and the chat vector is in its weights already.
+        write_assistant(run.previous.model, None, None, draft)
+        return step_summary(run.previous.assistant)
     instruct = run.hub.fetch_model(run.recipe.instruct, weights=True) if run.recipe.instruct else None
     return write_assistant(run.folder.tokenizer, run.base, instruct, draft)
+
+
+def _copy_finished_model(previous: RunFolder, draft: Path) -> Json:
+    """A version starts from the model of the one before. The summary also lists the earlier versions."""
+    from adapt.embeddings.initialize import read_new_ids, write_new_ids
+
+    record, initial = step_record(previous.model), step_summary(previous.initial)
+    require_undamaged(previous.model)
+    for name in record["digests"]:
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        # Users may edit a model's small files in place, so only the weights are shared.
+        copy = link_or_copy if name.endswith(".safetensors") else shutil.copyfile
+        copy(previous.model / name, draft / name)
+
+    pruning = record["summary"].get("pruning")
+    write_new_ids(draft, [] if pruning else read_new_ids(previous.initial))
+    trained = {key: record["summary"][key] for key in ("tokens", "steps")}
+    return initial | {"versions": [*initial.get("versions", ()), trained], "pruning": pruning, "warnings": []}
 
 
 def _write_initial(run: Run, draft: Path) -> Json:

@@ -4,11 +4,13 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from adapt.console import log
 from adapt.corpus import Corpus, Unseen, held_out_by_language
+from adapt.corpus.corrections import Corrections
 from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
 from adapt.evaluation.findings import report_warnings
@@ -37,7 +39,7 @@ _MEASURES_VERSION = 3
 def evaluate(run: Run, tracker: Tracker) -> None:
     """Measure the models, or the tokenizers alone, and gather what the earlier steps found."""
     recipe, folder = run.recipe, run.folder
-    tasks = _tasks(recipe, run.hub) if run.record else []
+    tasks = _without_corrected(_tasks(recipe, run.hub), Corpus(folder.corpus)) if run.record else []
     understanding = pair_tasks(recipe, Corpus(folder.corpus)) if run.record else []
     fingerprint = _fingerprint(run, [*understanding, *tasks])
     stored = read_record(folder.report, "fingerprint")
@@ -101,8 +103,32 @@ def scored_texts(recipe: Recipe, splits: Corpus) -> dict[str, list[str]]:
         by_language = held_out_by_language(splits, languages, sources, share)
         texts |= {f"target/{code}": documents for code, documents in by_language.items()}
     texts["replay"] = splits.held_out("replay", limit)
-    texts |= {f"eval/{name}": documents for name, documents in splits.eval_sets().items()}
+    corrected = Corrections.of(splits).index()
+    for name, documents in splits.eval_sets().items():
+        leaking = dict(corrected.leaks([document] for document in documents))
+        texts[f"eval/{name}"] = [each for number, each in enumerate(documents) if number not in leaking]
     return {name: documents for name, documents in texts.items() if documents}
+
+
+def _without_corrected(tasks: Sequence[LoadedTask], splits: Corpus) -> list[LoadedTask]:
+    """Leave out the examples that have a correction, since the model is trained on those."""
+    corrected, kept = Corrections.of(splits).index(), []
+    for task in tasks:
+        leaking = dict(corrected.leaks([*each.cells, each.answer_text] for each in task.examples))
+        size = task.group or 1  # Examples that share their choices leave together.
+        leaving = {number // size for number in leaking}
+        staying = [number for number in range(len(task.examples)) if number // size not in leaving]
+        if leaving:
+            left = len(task.examples) - len(staying)
+            log.warning("%d examples leave the task %s, because they have corrections.", left, task.name)
+        if staying:
+            kept.append(_with_examples(task, staying))
+    return kept
+
+
+def _with_examples(task: LoadedTask, numbers: Sequence[int]) -> LoadedTask:
+    control = task.without_passage and _with_examples(task.without_passage, numbers)
+    return replace(task, examples=tuple(task.examples[number] for number in numbers), without_passage=control)
 
 
 def pair_tasks(recipe: Recipe, splits: Corpus) -> list[LoadedTask]:
@@ -132,22 +158,30 @@ def _compare_models(run: Run, tasks: Sequence[LoadedTask], understanding: Sequen
     )
     # The base is slow to score, since it has many more tokens, and a change of training does not affect it.
     caches = {"base": _model_cache(run, recipe.base)} if recipe.base else {}
+    if run.previous:  # The result is compared twice.
+        caches["result"] = _model_cache(run, str(run.folder.model))
     models = {
         side: SavedModel(model, window, caches.get(side))
         for side, model in sides_of(run, run.folder.model).items()
     }
     setting = Setting(hardware.device, hardware.precision, recipe.seed)
-    comparison = compare_models(
-        models,
-        setting,
-        texts=scored_texts(recipe, splits),
+    texts = scored_texts(recipe, splits)
+    on_cpu = setting.device.type == "cpu"
+    translation = TranslationSet.of(recipe, run.folder, splits.test_pairs(), on_cpu=on_cpu)
+    compare = partial(
+        compare_models,
+        setting=setting,
+        texts=texts,
         tasks=tasks,
         understanding=understanding,
-        translation=TranslationSet.of(
-            recipe, run.folder, splits.test_pairs(), on_cpu=setting.device.type == "cpu"
-        ),
-        samples=recipe.evaluation.samples,
+        translation=translation,
     )
+    comparison = compare(models, samples=recipe.evaluation.samples)
+    if run.previous and run.record:
+        # `initial/` is a copy of the version before, and is also there after a restore from the Hub.
+        before = SavedModel(run.folder.initial, window, _model_cache(run, str(run.folder.initial)))
+        comparison["version"] = run.record.version
+        comparison["previous"] = compare({"previous": before, "result": models["result"]})
     if "understanding" in comparison:
         comparison["pivot"] = recipe.data.pivot
     return comparison | _compare_assistants(run, models, setting)

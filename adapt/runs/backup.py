@@ -16,7 +16,7 @@ from adapt.console import format_size, log
 from adapt.errors import AdaptError, Stopped
 from adapt.files import Digests, discard, file_digest, folder_digests, promote
 from adapt.hub import despite_outage
-from adapt.recipe import Hub
+from adapt.recipe import Hub, Recipe
 from adapt.runs.backup_repository import BackupIndex, BackupRepository, record_files, repository_name
 from adapt.runs.backup_storage import REMEDIES, prepared_steps
 from adapt.runs.checkpoints import checkpoint_path, checkpoints_to_resume, steps_done
@@ -34,18 +34,27 @@ class UploadFailed(AdaptError):
 
 
 @contextmanager
-def restoring(folder: RunFolder, hub: Hub, *, restart: bool) -> Iterator[RunFolder]:
+def restoring(
+    folder: RunFolder, recipe: Recipe, *, restart: bool, previous: RunFolder | None
+) -> Iterator[RunFolder]:
     """Yield the run to resume: `folder`, or its downloaded backup if `folder` is untrained or behind.
 
     The caller checks the recipe inside the block. Only if that succeeds is the backup installed or, with
-    `restart`, moved to a branch.
+    `restart`, moved to a branch. If the folder is for the version after `previous`, only a backup of that
+    version counts.
     """
+    if not (recipe.hub.checkpoints and recipe.trains):
+        yield folder
+        return
+    before = TrainingRecord.read(previous) if previous else None
     record = TrainingRecord.read(folder) if folder.has_trained and not restart else None
     copy = None
     # Without local training an outage is an error, or a half-finished run could start from the beginning.
     with despite_outage("Training resumes from this machine's checkpoints.") if record else nullcontext():
-        remote = BackupRepository(hub)
+        remote = BackupRepository(recipe.hub)
         index = None if restart else remote.index
+        if index and before and index.version != before.version + 1:
+            index = None
         if index and (not record or (record.run_id == index.run_id and _is_behind(folder, index))):
             log.info("Fetching step %d from %s. To start again, pass --restart.", index.step, remote.repo)
             copy = remote.download(folder.root / ".restoring")
@@ -195,7 +204,8 @@ class _Uploader(threading.Thread):
         with self._snapshot() as copy:
             record = TrainingRecord.read(copy)
             assert record
-            ours = BackupIndex(record.run_id, steps_done(copy.checkpoints), self._digests_of(copy.root))
+            step, files = steps_done(copy.checkpoints), self._digests_of(copy.root)
+            ours = BackupIndex(record.run_id, step, files, version=record.version)
             theirs = remote.index
             if theirs and (theirs.run_id != ours.run_id or theirs.step > ours.step):
                 if self.uploaded_step:

@@ -46,6 +46,7 @@ class BackupIndex:
     step: int
     files: Digests
     uploads: tuple[Upload, ...] = ()
+    version: int = 1
 
     @classmethod
     def parse(cls, content: bytes) -> "BackupIndex | None":

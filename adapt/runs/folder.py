@@ -20,6 +20,7 @@ FORMAT = 2
 STEP_RECORD = ".step.json"
 RESTART_ADVICE = "pass --restart, which moves the old training to previous/ and deletes nothing"
 _WRITTEN_FILES = ".written.json"
+_VERSIONS = "versions"
 
 
 class RunFolder:
@@ -41,6 +42,25 @@ class RunFolder:
         self.model = root / "model"
         self.report = root / "report.json"
         self.page = root / "report.html"
+
+    @property
+    def corrections(self) -> Path:
+        """The table of corrections. It belongs to the team, so no run writes, moves or deletes it."""
+        return self.root / "corrections.csv"
+
+    @property
+    def next(self) -> "RunFolder":
+        """The version that is being trained from this one's finished model: see `versions.py`."""
+        return RunFolder(self.root / "next")
+
+    def version(self, number: int) -> "RunFolder":
+        """Return an earlier version."""
+        return RunFolder(self.root / _VERSIONS / str(number))
+
+    @property
+    def parts(self) -> list[Path]:
+        """All that a run writes for one version."""
+        return [*(path for path in vars(self).values() if path != self.root), self.root / _WRITTEN_FILES]
 
     @property
     def prepared_steps(self) -> list[Path]:
@@ -151,11 +171,12 @@ class RunFolder:
             aside,
         )
 
-    def set_training_aside(self) -> None:
+    def set_training_aside(self, *, with_versions: bool = False) -> None:
         """Move all that training made into `previous/`, as a run folder that can still be exported."""
         # The record moves last: if this is interrupted, it still protects what has not moved.
         trained = self.page, self.report, self.model, self.checkpoints, self.metrics, self.training
-        moving = [path for path in trained if path.exists()]
+        versions = (self.next.root, self.root / _VERSIONS) if with_versions else ()
+        moving = [path for path in (*versions, *trained) if path.exists()]
         if not moving:
             return
         aside = self.new_previous_folder()

@@ -18,6 +18,9 @@ Nothing says "resume": the same command runs every step again, and each step fin
    ranks may change. If `model/` already holds the result of the whole plan, nothing is trained.
 5. Evaluation runs again if the model, the test sets or the `evaluation` keys have changed. The release step
    always runs.
+
+One change is not refused: more data for a run that has finished. That starts a new version (`versions.py`),
+which is a run of its own and resumes by these same rules.
 """
 
 import json
@@ -133,6 +136,10 @@ class TrainingRecord:
         write_json(folder.training, vars(self) | settings | {"steps": digests_for_training(folder)})
 
     @property
+    def version(self) -> int:
+        return self.inputs["version"]["number"] if "version" in self.inputs else 1
+
+    @property
     def model_fingerprint(self) -> Fingerprint:
         return self.inputs | self.resolved.fingerprint("training", exclude=MACHINE_KEYS)
 
@@ -163,6 +170,10 @@ class BegunTraining:
         return [stage for stage, steps in planned if steps.start < self.steps_done]
 
     @property
+    def is_finished(self) -> bool:
+        return self.steps_done >= self.record.resolved.stage_steps()[-1].stop
+
+    @property
     def has_trained_on_chat(self) -> bool:
         return any(stage.data == "chat" for stage in self.stages)
 
@@ -183,16 +194,23 @@ class BegunTraining:
 
     def changed_keys(self, recipe: Recipe, fingerprints: dict[str, Fingerprint]) -> list[str]:
         """Return the recipe's keys with which this training cannot continue."""
+        changed = self.changed_inputs(fingerprints)
+        if self.record.version > 1:  # Its stages are not the recipe's, which `versions.adds_data` compares.
+            return changed
+        # Pruning comes after training, and conversations only matter once a chat stage has begun.
+        may_change = {_PRUNE} if self.has_trained_on_chat else {_PRUNE, *_CHAT_KEYS}
+        changed = [key for key in changed if key not in may_change]
+        changed += (f"training.{key}" for key in self._changed_shared_keys(recipe.training))
+        changed += (f"training.{key}" for key in self._changed_stage_keys(recipe.training))
+        return changed
+
+    def changed_inputs(self, fingerprints: dict[str, Fingerprint]) -> list[str]:
+        """Return the keys that differ in the fingerprints of the steps before training."""
         if "training" in fingerprints:
             old, new = self.record.inputs, fingerprints["training"]
         else:  # This command stops at the tokenizer, and has not looked at any weights.
             old, new = step_record(self.folder.tokenizer)["fingerprint"], fingerprints["tokenizer"]
-        # Pruning comes after training, and conversations only matter once a chat stage has begun.
-        may_change = {_PRUNE} if self.has_trained_on_chat else {_PRUNE, *_CHAT_KEYS}
-        changed = [key for key in old | new if old.get(key) != new.get(key) and key not in may_change]
-        changed += (f"training.{key}" for key in self._changed_shared_keys(recipe.training))
-        changed += (f"training.{key}" for key in self._changed_stage_keys(recipe.training))
-        return changed
+        return [key for key in old | new if old.get(key) != new.get(key)]
 
     def continued_settings(self, new: Training, stages: Sequence[Stage]) -> Training:
         """Return `new` with all that must stay as it was. `stages` are its listed or its default stages."""
@@ -276,6 +294,8 @@ class Run:
     begun: BegunTraining | None = None
     record: TrainingRecord | None = None
     """None until training has been planned, and in a run that ends at the tokenizer."""
+    previous: RunFolder | None = None
+    """The version that this one trains on from. None in a first version."""
 
     @property
     def result(self) -> Path:

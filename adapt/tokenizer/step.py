@@ -8,9 +8,11 @@ from adapt.errors import AdaptError
 from adapt.files import Json
 from adapt.hub import PinnedHub
 from adapt.recipe import Recipe, TokenizerSettings
+from adapt.runs.folder import RunFolder
 from adapt.runs.resume import Run
-from adapt.runs.steps import ensure_step
+from adapt.runs.steps import ensure_step, require_undamaged, step_summary
 from adapt.tokenizer.build import build, check_base
+from adapt.tokenizer.folder import copy_files
 
 CHECK_BYTES = 1_000_000
 """How much held-out text a new tokenizer is verified on."""
@@ -46,4 +48,13 @@ def build_tokenizer(run: Run, settings: TokenizerSettings, choice: Json | None) 
         )
         return {"choice": choice} | summary
 
-    ensure_step(run.folder.tokenizer, run.fingerprints["tokenizer"], write)
+    writer = partial(_keep_tokenizer, run.previous) if run.previous else write
+    ensure_step(run.folder.tokenizer, run.fingerprints["tokenizer"], writer)
+
+
+def _keep_tokenizer(previous: RunFolder, draft: Path) -> Json:
+    """A version keeps the tokenizer of the one before. If that model was pruned, it has its own."""
+    source = previous.model if "pruning" in step_summary(previous.model) else previous.tokenizer
+    require_undamaged(source)
+    copy_files(source, draft)
+    return step_summary(previous.tokenizer)

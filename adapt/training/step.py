@@ -11,13 +11,14 @@ from adapt.data.prepare import prepare_made_pairs, prepare_replay_text
 from adapt.errors import AdaptError, Stopped
 from adapt.files import Json
 from adapt.hub import PinnedHub
-from adapt.recipe import Recipe
+from adapt.recipe import Recipe, load_recipe
 from adapt.runs import backup
 from adapt.runs.checkpoints import steps_done, verify_checkpoints
-from adapt.runs.folder import RESTART_ADVICE
+from adapt.runs.folder import RESTART_ADVICE, RunFolder
 from adapt.runs.ranks import is_leader, lead
-from adapt.runs.resume import Run, TrainingRecord
-from adapt.runs.steps import ensure_step, require_undamaged
+from adapt.runs.resume import BegunTraining, Run, TrainingRecord
+from adapt.runs.steps import ensure_step, require_undamaged, step_summary
+from adapt.runs.versions import previous_of
 from adapt.training.planning import has_pairs_to_train, replay_budget, with_plan
 from adapt.training.tracking import Tracker
 
@@ -106,11 +107,26 @@ def verify_training(run: Run) -> None:
         verify_checkpoints(folder.checkpoints, steps_done(folder.checkpoints))
 
 
+def write_missing_model(folder: RunFolder, hub: PinnedHub) -> None:
+    """Write the model of a run that has taken its last step, if it has none. A backup on the Hub has none."""
+    record, previous = TrainingRecord.read(folder), previous_of(folder)
+    begun = BegunTraining.find(folder)
+    run = Run(load_recipe(folder.recipe), folder, hub, None, {}, begun, record, previous)
+    verify_training(run)
+    if run.record and run.needs_training:
+        from adapt.training.job import Job
+
+        write = partial(_write_model, run, Job(run.recipe, folder))
+        ensure_step(folder.model, run.record.model_fingerprint, write)
+
+
 def _write_model(run: Run, job: "Job", draft: Path) -> Json:
     from adapt.embeddings.pruning import prune_model
 
     summary = job.deliver(draft)
-    if run.recipe.tokenizer.prune:
+    if pruning := step_summary(run.folder.initial).get("pruning"):  # An earlier version was pruned.
+        summary["pruning"] = pruning
+    elif run.recipe.tokenizer.prune:
         summary["pruning"] = prune_model(run.folder, run.recipe.tokenizer.prune, draft)
     return summary | {"warnings": summary["warnings"] + _replay_warnings(run)}
 
