@@ -48,7 +48,7 @@ class Job:
             name: open_data_source(name, recipe, folder, self.plan.sequence_length) for name in names
         }
         if Corpus(folder.corpus).additions.folder.exists():
-            for name in self.sources.keys() & {*TEXT_SOURCES}:
+            for name in {stage.settings.data for stage in self.plan.stages} & {*TEXT_SOURCES}:
                 usual = self.sources[name]
                 self.sources[name] = WithAdditions.around(usual, recipe, folder, self.plan.sequence_length)
         self._footprints: dict[tuple[int, str], Footprint] = {}
