@@ -16,8 +16,6 @@ import time
 from argparse import ArgumentParser
 from pathlib import Path
 
-from adapt.serve.selection import choose_sentences
-from adapt.translation.translator import Translator
 from sacrebleu import corpus_chrf
 
 import adapt
@@ -25,6 +23,8 @@ from adapt.console import print_table
 from adapt.corpus import Corpus, Pair
 from adapt.runs.folder import RunFolder
 from adapt.runs.steps import step_summary
+from adapt.serve.selection import choose_sentences
+from adapt.translation.translator import Translator
 from benchmarks.meaning import BASE, flores
 from benchmarks.processes import cached
 from benchmarks.translation import spread

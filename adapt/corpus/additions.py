@@ -119,9 +119,9 @@ def _new_pairs(corpus: Corpus, earlier: Corpus, data: Data) -> Iterator[tuple[st
     """Yield the new pairs and dictionary entries, each with the `language` of its source, if that has one."""
     known = _hashes(map("\0".join, itertools.chain(earlier.train_pairs(), earlier.dictionary())))
     for kind in KINDS:
-        for source, _, pairs in pairs_by_source(corpus, kind, corpus.statistics(), data):
+        for language, _, pairs in pairs_by_source(corpus, kind, corpus.statistics(), data):
             for text in _unknown(map("\0".join, pairs), known):
-                yield source.language or "", Pair(*text.split("\0", 1))
+                yield language or "", Pair(*text.split("\0", 1))
 
 
 def _write_new_lines(corpus: Corpus, earlier: Corpus, sources: int) -> int:

@@ -173,11 +173,13 @@ def apply_corrections(corpus: Corpus, corrections: Corrections, data: Data, lang
 
 def pairs_by_source(
     corpus: Corpus, kind: Kind, statistics: Json, data: Data
-) -> Iterator[tuple[PairSource, Json, Iterator[Pair]]]:
-    """Yield each source with its statistics and its training pairs, which must be read before the next."""
+) -> Iterator[tuple[str | None, Json, Iterator[Pair]]]:
+    """Yield each source's `language`, statistics and training pairs, which must be read before the next."""
     pairs = corpus.train_pairs() if kind == "parallel" else corpus.dictionary()
-    for source, counts in zip(getattr(data, kind), statistics.get(kind, {}).get("sources", ()), strict=True):
-        yield source, counts, itertools.islice(pairs, counts["train"])
+    languages = (source.language for source in getattr(data, kind))
+    # The example sentences of dictionaries come last, as sources that the recipe does not list.
+    for language, counts in itertools.zip_longest(languages, statistics.get(kind, {}).get("sources", ())):
+        yield language, counts, itertools.islice(pairs, counts["train"])
 
 
 class _Corrected:
@@ -213,9 +215,9 @@ def _replace(
     corrected, replaced = _Corrected(rows, languages), {}
 
     def kept() -> Iterator[Pair]:
-        for source, own_counts, pairs in pairs_by_source(corpus, kind, statistics, data):
+        for language, own_counts, pairs in pairs_by_source(corpus, kind, statistics, data):
             for pair in pairs:
-                side = corrected.wrong_side(pair, source.language)
+                side = corrected.wrong_side(pair, language)
                 if not side:
                     yield pair
                     continue

@@ -94,6 +94,7 @@ def _copy_finished_model(previous: RunFolder, draft: Path) -> Json:
     pruning = record["summary"].get("pruning")
     write_new_ids(draft, [] if pruning else read_new_ids(previous.initial))
     trained = {key: record["summary"][key] for key in ("tokens", "steps")}
+    initial.pop("start", None)  # It compares the first version's initial model with the base.
     return initial | {"versions": [*initial.get("versions", ()), trained], "pruning": pruning, "warnings": []}
 
 

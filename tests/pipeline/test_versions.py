@@ -16,6 +16,7 @@ from adapt.files import folder_digests, read_json, write_json
 from adapt.runs import versions
 from adapt.runs.folder import RunFolder
 from adapt.training.loop import StageTrainer
+from adapt.translation.translator import Translator
 from tests.corpus.texts import save
 from tests.corpus.translations import SENTENCES, tsv
 from tests.hub_stand_in import Hub
@@ -120,6 +121,13 @@ def test_a_version_may_only_add_data(trained, finished, tmp_path, monkeypatch, c
     assert trained.run(override) == 2
     assert cause in " ".join(capsys.readouterr().err.split())
     assert folder_digests(trained.output / "model") == folder_digests(finished.output / "model")
+
+
+def test_a_version_learns_a_correction_by_its_weights_alone(trained):
+    pivot, target = "Good morning.", "ಶುಭ ದಿನ."
+    correct(trained, (pivot, target))
+    assert trained.run("retraining={tokens: 6400, lr: 1e-2}", "training.checkpoint_every=99", *TRAINED) == 0
+    assert Translator.load(trained.output / "model").translate([pivot], "kan") == [target]
 
 
 def test_a_first_run_gives_its_corrections_more_weight(project, tmp_path, capsys):
