@@ -142,7 +142,7 @@ def _rows(source: PairSource) -> Iterator[Correction]:
         for name, allowed in _CHOICES.items():
             if choices[name] not in allowed:
                 raise AdaptError(f"{place}: `{name}` is {choices[name]!r}. Write {' or '.join(allowed)}.")
-        yield Correction(*sides, **choices, language=cells.get("language", "").lower())
+        yield Correction._make([*sides, *choices.values(), cells.get("language", "").lower()])
 
 
 def apply_corrections(corpus: Corpus, corrections: Corrections, data: Data, languages: Sequence[str]) -> None:

@@ -125,9 +125,8 @@ def report_tables(report: Json) -> list[Table]:
         tables.append(_generation_table(report["generation"]))
     if previous := report.get("previous"):
         beside = report_tables({key: report.get(key) for key in ("language", "pivot")} | previous)
-        tables += (
-            Table(f"Beside version {report['version'] - 1}: {title}", *rest) for title, *rest in beside
-        )
+        heading = f"Beside version {report['version'] - 1}"
+        tables += (table._replace(title=f"{heading}: {table.title}") for table in beside)
     return [_without_empty_columns(table) for table in tables]
 
 

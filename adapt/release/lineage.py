@@ -44,8 +44,10 @@ class Lineage(BaseModel, frozen=True):
             recipe = load_recipe(run.recipe)
         except AdaptError as error:
             raise AdaptError(f"The card needs the credits of the run that made {base}. {error}") from error
-        folders = map(run.pinned_hub().fetch_notices, (recipe.base, recipe.instruct))
-        return cls.of_result(RunDescription(recipe, {"training": {}}), *folders, generations=generations - 1)
+        its_base, its_instruct = map(run.pinned_hub().fetch_notices, (recipe.base, recipe.instruct))
+        return cls.of_result(
+            RunDescription(recipe, {"training": {}}), its_base, its_instruct, generations - 1
+        )
 
     @classmethod
     def of_result(

@@ -67,7 +67,8 @@ def _read_checkpoint(path: Path) -> Checkpoint:
     state = read_record(path / STATE_FILE, "step", "builds_on")
     if not state:
         raise _damaged(path, f"{path / STATE_FILE} is missing or damaged", may_be_built_on=True)
-    return Checkpoint(**state | {"builds_on": tuple(state["builds_on"])})
+    state["builds_on"] = tuple(state["builds_on"])
+    return Checkpoint(**state)
 
 
 def seal_checkpoint(draft: Path, checkpoint: Checkpoint) -> None:

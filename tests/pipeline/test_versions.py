@@ -126,7 +126,8 @@ def test_a_version_may_only_add_data(trained, finished, tmp_path, monkeypatch, c
 def test_a_version_learns_a_correction_by_its_weights_alone(trained):
     pivot, target = "Good morning.", "ಶುಭ ದಿನ."
     correct(trained, (pivot, target))
-    assert trained.run("retraining={tokens: 6400, lr: 1e-2}", "training.checkpoint_every=99", *TRAINED) == 0
+    retraining = "retraining={tokens: 6400, lr: 1e-2, embedding_lr: 1e-2}"
+    assert trained.run(retraining, "training.checkpoint_every=99", *TRAINED) == 0
     assert Translator.load(trained.output / "model").translate([pivot], "kan") == [target]
 
 
