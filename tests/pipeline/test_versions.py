@@ -242,6 +242,7 @@ def test_a_finished_run_of_the_last_release_takes_corrections(unpack, tmp_path):
     assert stored.run(f"output={stored.output}") == 0
     assert same_weights(version(stored, 1).weights(), weights)
     assert corpus.held_out_pairs() == tested[1:]
+    assert "previous" in stored.report()["previous"]["understanding"]["write_pivot"]
     assert [stage["data"] for stage in stored.report()["training"]["stages"]] == ["parallel", "chat"]
 
 
