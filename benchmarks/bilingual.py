@@ -20,7 +20,7 @@ from tokenizers import ByteLevelBPETokenizer, Regex, Tokenizer, pre_tokenizers
 from adapt.console import print_table
 from adapt.corpus import Corpus, Pair, prepare
 from adapt.corpus.alignment import misaligned, translation_evidence
-from adapt.lexicon.gloss import translate_tokens
+from adapt.lexicon.token_meanings import translate_tokens
 from adapt.recipe import Data
 from adapt.tokenizer import TextTokenizer
 from benchmarks.processes import Commands, alone, peak_resident_memory

@@ -26,7 +26,7 @@ from adapt.embeddings.comprehension import TranslationTest
 from adapt.embeddings.head_fit import BigramTeacher, with_fitted_head
 from adapt.embeddings.interface import Inputs, NewEmbeddings
 from adapt.errors import AdaptError
-from adapt.lexicon.gloss import translate_tokens
+from adapt.lexicon.token_meanings import translate_tokens
 
 # Chosen on SIB-200's `train` and `dev`, in Kannada with SmolLM2-135M.
 _CANDIDATES = 16

@@ -94,7 +94,7 @@ def test_a_faulty_override_is_named(load, override, message):
 
 @pytest.mark.parametrize("init", ["grafted", "lightly_grafted"])
 def test_a_removed_initialiser_is_an_error_that_gives_the_upgrade_step(load, init):
-    message = rf"embeddings\.init: `{init}` has been removed.* Remove this key\. .* resumes"
+    message = rf"embeddings\.init: `{init}` has been removed.* Remove this key\. .* keeps its progress"
     with pytest.raises(AdaptError, match=message):
         load(LEAST + f"embeddings: {{init: {init}}}")
     assert load(LEAST + f"embeddings: {{init: {init}}}", "embeddings.init=null") == load()

@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from adapt.corpus import Corpus, Pair
-from adapt.lexicon import align, gloss
+from adapt.lexicon import align
+from adapt.lexicon import token_meanings as gloss
 from adapt.tokenizer import TextTokenizer
 from tests.projects import finish, start
 
@@ -158,6 +159,6 @@ def test_the_alignment_is_the_agreement_of_model_one_in_both_directions():
 
 
 def test_the_lexicon_does_not_import_torch():
-    script = "import sys, adapt.lexicon.gloss; print(*sys.modules)"
+    script = "import sys, adapt.lexicon.token_meanings; print(*sys.modules)"
     imported = finish(start(sys.executable, "-c", script))[0].split()
     assert "adapt.lexicon.stems" in imported and "torch" not in imported
