@@ -1,4 +1,5 @@
 """What the new language's words mean, learned from sentence pairs and dictionaries. No torch is needed.
 
-Start at `gloss.py`, which combines the word alignment of `align.py` with the stem search of `stems.py`.
+`word_tables.py` translates words and glosses sentences. `token_meanings.py` does the same for tokens, for the
+embeddings. Both combine the word alignment of `align.py` with a dictionary.
 """

@@ -10,8 +10,7 @@ from scipy.sparse import csr_array
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from adapt.corpus import Corpus, Pair
-from adapt.lexicon import align
-from adapt.lexicon import token_meanings as gloss
+from adapt.lexicon import align, token_meanings
 from adapt.tokenizer import TextTokenizer
 from tests.projects import finish, start
 
@@ -39,7 +38,7 @@ def translations(folder, pairs=(), dictionary=(), text=""):
     corpus.write_pairs("train", pairs)
     corpus.write_pairs("dictionary", dictionary)
     corpus.write_train("target", 0, 0, [text.encode()])
-    weights = gloss.translate_tokens(corpus, NEW, BASE).toarray()
+    weights = token_meanings.translate_tokens(corpus, NEW, BASE).toarray()
 
     def translation(piece):
         ((token,),) = NEW.encode([piece])
@@ -69,7 +68,7 @@ def test_too_many_pairs_are_sampled_from_the_whole_file(tmp_path, monkeypatch):
     pairs = [Pair(meaning, word) for word, meaning in MEANINGS.items() for _ in range(40)]
     translation = translations(tmp_path, pairs=pairs)
     assert [translation(f" {word}")[0] for word in MEANINGS] == list(MEANINGS.values())
-    assert translation(" kumbo")[1] < 40 / (40 + gloss._PRIOR_COUNT) - 0.1
+    assert translation(" kumbo")[1] < 40 / (40 + token_meanings._PRIOR_COUNT) - 0.1
 
 
 def test_long_pairs_add_to_what_short_ones_teach(tmp_path, monkeypatch):
@@ -92,7 +91,7 @@ def test_a_headword_is_found_in_another_spelling_of_the_same_word(tmp_path, head
     corpus, tokenizer = Corpus(tmp_path), tokenizer_of([" \0"])
     corpus.write_pairs("dictionary", [Pair("river's", headword)])
     corpus.write_train("target", 0, 0, [f"{word} ".encode() * 9])
-    weights = gloss.translate_tokens(corpus, tokenizer, BASE).toarray()
+    weights = token_meanings.translate_tokens(corpus, tokenizer, BASE).toarray()
     ((river,),), (tokens,) = BASE.encode([" river"]), tokenizer.encode([word])
     assert weights[tokens[-1], river] > 0 and weights[tokens[0], river] > 0
 
