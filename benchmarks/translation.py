@@ -87,7 +87,7 @@ def spread(pairs, count):
 
 def score_translations(run, pairs, language, stem):
     """Return chrF++ by direction and system. The model's translations are kept beside `stem`, to be read."""
-    tables = WordTables.of(Corpus(run.corpus))
+    tables = WordTables.of_run(run)
     english, own = zip(*pairs, strict=True)
     scores = {}
     for to, sources, references in (("eng", own, english), (language, english, own)):

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, BinaryIO, Self
 from tqdm import tqdm
 
 from adapt.console import log
-from adapt.corpus import Corpus
 from adapt.corpus.readers.common import COMPRESSED, MAX_DOCUMENT_BYTES, read_lines
 from adapt.errors import AdaptError
 from adapt.lexicon.word_tables import WordTables
@@ -70,7 +69,7 @@ class ByModel:
 
 @dataclass(frozen=True)
 class WordForWord:
-    corpus: Corpus
+    run: RunFolder
     direction: Direction
 
     @classmethod
@@ -87,11 +86,11 @@ class WordForWord:
                 f"The run in {run} has no prepared dictionary or sentence pairs. Add `data.dictionary` or "
                 "`data.parallel` to its recipe, then use `adapt run RECIPE --until corpus`."
             )
-        return cls(Corpus(folder.corpus), Direction.find(to, recipe.data.pivot, recipe.language))
+        return cls(folder, Direction.find(to, recipe.data.pivot, recipe.language))
 
     @cached_property
     def _tables(self) -> WordTables:
-        return WordTables.of(self.corpus)
+        return WordTables.of_run(self.run)
 
     def translate(self, texts: Iterable[str], characters: int) -> Iterator[str]:
         for parts in map(split_text, texts):
