@@ -1,4 +1,4 @@
-"""The check before an upload: where a result is so much worse than its base that a run does not upload it."""
+"""The check before an upload: where a result is clearly worse than its base, or than the version before."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,20 @@ _TOLERATED_LOSS = 0.10
 
 def regressions(recipe: Recipe, report: Json) -> list[str]:
     """Describe each measure that is worse in the new language, or over 10% worse in the old one."""
-    return [*_text_regressions(report), *_score_regressions(recipe, report)]
+    found = [*_text_regressions(report), *_score_regressions(recipe, report)]
+    if "previous" in report:
+        heading = f"beside version {report['version'] - 1}"
+        found += (f"{heading}, {each}" for each in regressions(recipe, _with_previous_as_base(report)))
+    return found
+
+
+def _with_previous_as_base(report: Json) -> Json:
+    """Return the comparison with the version before, in the form of a first version's report."""
+    previous = report["previous"]
+    sets = {
+        name: {"base": each["previous"], "result": each["result"]} for name, each in previous["sets"].items()
+    }
+    return {key: report.get(key) for key in ("language", "pivot", "corpus")} | previous | {"sets": sets}
 
 
 def _text_regressions(report: Json) -> Iterator[str]:

@@ -73,6 +73,12 @@ def test_which_losses_on_text_stop_an_upload(finished, name, ratio, verdict, sto
     report = {"corpus": corpus, "sets": {name: text_scores(ratio, verdict)}}
     assert len(regressions(load_recipe(finished.recipe), report)) == stops
 
+    before, after = report["sets"][name].values()
+    report |= {"sets": {name: text_scores(0.5, "better")}, "version": 3}
+    report["previous"] = {"sets": {name: {"previous": before, "result": after}}}
+    found = regressions(load_recipe(finished.recipe), report)
+    assert len(found) == stops and all(each.startswith("beside version 2, ") for each in found)
+
 
 @pytest.mark.parametrize(
     ("config", "score", "verdict", "found"),
@@ -89,6 +95,8 @@ def test_which_losses_on_a_task_stop_an_upload(finished, config, score, verdict,
     )
     scores = {"metric": "accuracy", "score": score, "change": {"difference": score - 0.4, "verdict": verdict}}
     assert regressions(recipe, {"sets": {}, "tasks": {"sib200": {"result": scores}}}) == found
+    later = {"sets": {}, "version": 2, "previous": {"sets": {}, "tasks": {"sib200": {"result": scores}}}}
+    assert regressions(recipe, later) == [f"beside version 1, {each}" for each in found]
 
 
 def test_a_generated_card_is_replaced_until_its_owner_edits_it(repository, result):
