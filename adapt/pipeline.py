@@ -68,7 +68,7 @@ def open_run(
 
     If the recipe adds data to a finished run, this opens that run's `next/` instead, with it as `previous`.
     """
-    restarts_next = restart and versions.set_next_aside(folder)  # An unfinished version restarts alone.
+    restarts_next = restart and folder.next.has_trained  # An unfinished version restarts alone.
     restart = restart and not restarts_next
     # `stored` is the folder or, with `hub.checkpoints`, a newer copy of it from the Hub. That copy replaces
     # the folder only if the checks below pass.
@@ -92,6 +92,8 @@ def open_run(
         so_far = previous or (None if restart else stored)
         fingerprints = fingerprint_steps(recipe, hub, so_far, text, chat)
         fingerprints = versions.with_version(fingerprints, recipe, so_far, is_next=bool(previous))
+        if restarts_next:  # Not before the checks, or the same command, once fixed, would restart everything.
+            versions.set_next_aside(folder)
         adds_data = begun and not previous and versions.adds_data(begun, recipe, fingerprints)
         if begun and not adds_data:
             if is_hub_copy:

@@ -2,15 +2,15 @@
 
 They come from the tables in `data.corrections`, and then from the run's own `corrections.csv`. They are
 applied to a corpus that is already split, so a correction is never held out, and never changes the split.
+The page and the glossary read their tables with this module too.
 """
 
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self
 
 from adapt.console import log
@@ -19,19 +19,34 @@ from adapt.corpus.by_language import language_of
 from adapt.corpus.held_out import HeldOut, Unseen
 from adapt.corpus.pair_columns import sides_of
 from adapt.corpus.pair_sources import PairReader
+from adapt.corpus.readers.common import plain_suffix, read_lines
 from adapt.corpus.records import read_records, read_rows
+from adapt.corpus.sources import SourceReader
 from adapt.corpus.spellings import Respelling, fold
 from adapt.corpus.splits import ROLES, Corpus, Pair
 from adapt.errors import AdaptError
 from adapt.files import Json, read_record, value_digest, write_json
-from adapt.recipe import Data, PairSource
+from adapt.lexicon.words import fold as fold_spelling
+from adapt.recipe import Data, PairSource, Source
 
 _STORED = "pairs/corrections.json"
-# The page writes an apostrophe before a cell that a spreadsheet program would take for a formula.
-_ESCAPED = re.compile(r"^'(?='*[=+\-@])")
-_HEADER = re.compile(rb"(?i)(^\W*|[,;\t]\W*)pivot\W*([,;\t]|$)")
-_HEAD_BYTES = 65_536
+# A spreadsheet program runs a CSV cell that starts with one of these signs, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@]")
 _CHOICES = {"kind": ("sentence", "word"), "replaces": ("target", "pivot")}  # The first is the default.
+
+
+def escape_formula(cell: str) -> str:
+    """A cell that already looks escaped gets one more apostrophe, so that it is read back as it was."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def unescape_formula(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def text_key(text: str) -> str:
+    """Return one key for texts that differ only in case, spacing or typography. Punctuation counts."""
+    return " ".join(fold_spelling(text).split())
 
 
 class Correction(NamedTuple):
@@ -51,6 +66,10 @@ class Correction(NamedTuple):
     def source(self) -> str:
         return self.pivot if self.replaces == "target" else self.target
 
+    @property
+    def translation(self) -> str:
+        return self.target if self.replaces == "target" else self.pivot
+
 
 @dataclass(frozen=True)
 class Corrections:
@@ -62,10 +81,9 @@ class Corrections:
     @cached_property
     def latest(self) -> list[Correction]:
         """The rows that count. A later row for the same text replaces an earlier one."""
+        rows = (*self.listed, *self.own)
         return list(
-            {
-                (row.replaces, row.language, row.source.casefold()): row for row in (*self.listed, *self.own)
-            }.values()
+            {(row.kind, row.replaces, row.language, text_key(row.source)): row for row in rows}.values()
         )
 
     @classmethod
@@ -84,65 +102,88 @@ class Corrections:
 
 
 def read_table(source: PairSource, data: Data, languages: Sequence[str]) -> list[Correction]:
-    """Read a table with the columns `pivot` and `target`, or else any source of pairs."""
-    lines, sides = _first_lines(source.path), sides_of(data, languages)
-    has_header = bool(lines and _HEADER.search(lines[0]))
-    if lines is not None and len(lines) == has_header:  # Nobody has corrected anything yet.
+    """Read a source of `data.corrections`: a table of corrections, or else any source of pairs."""
+    if _has_no_rows(source):
         return []
-    reader = PairReader.of(source, sides)
-    rows: Iterable[Correction]
+    sides = sides_of(data, languages)
     names_columns = source.source or source.target
-    if not names_columns and (has_header or _has_pivot_column(PairReader.of(source, sides))):
-        rows = list(_rows(source))
+    if not names_columns and "pivot" in column_names(PairReader.of(source, sides)):
+        rows = read_correction_rows(source, languages)
     else:
-        rows = [Correction(*pair) for _, pair in reader.pairs()]
+        reader = PairReader.of(source, sides)
+        rows = [
+            Correction(*pair, language=_language(source.language, pair.target, languages, place))
+            for place, pair in reader.pairs()
+        ]
         reader.warn()
     respell_pivot, respell_target = Respelling.of(data, "replay"), Respelling.of(data, "target")
-
-    def language(row: Correction) -> str:
-        code = row.language or source.language or language_of(row.target, languages) or ""
-        if code not in ("", *languages):
-            raise AdaptError(
-                f"{reader.name} has the `language` {code[:20]!r}. Write {' or '.join(languages)}."
-            )
-        return code if len(languages) > 1 else ""
-
-    return [
-        row._replace(
-            pivot=respell_pivot(row.pivot), target=respell_target(row.target), language=language(row)
-        )
-        for row in rows
-    ]
+    return [row._replace(pivot=respell_pivot(row.pivot), target=respell_target(row.target)) for row in rows]
 
 
-def _first_lines(path: Path | None) -> list[bytes] | None:
-    """Return the first two lines of a CSV file, or None for any other source."""
-    if not (path and path.suffix.lower() == ".csv" and path.is_file()):
-        return None
-    with path.open("rb") as file:
-        return list(filter(bytes.strip, file.read(_HEAD_BYTES).splitlines()))[:2]
-
-
-def _has_pivot_column(reader: PairReader) -> bool:
-    _, record = next(read_rows(reader, ["pivot"]))
-    return "pivot" in (name.strip().lower() for name in record)
-
-
-def _rows(source: PairSource) -> Iterator[Correction]:
-    if source.path and source.path.suffix.lower() == ".csv" and source.quoting is None:
+def read_correction_rows(source: Source, languages: Sequence[str]) -> list[Correction]:
+    """Read a table with the columns `pivot` and `target`, for a model of these new languages."""
+    if _has_no_rows(source):
+        return []
+    if _is_csv(source) and source.quoting is None:
         source = source.model_copy(update={"quoting": True})
+    rows = []
     for place, record in read_records(source, Pair._fields):
         cells = {name.strip().lower(): str(cell or "").strip() for name, cell in record.items()}
-        sides = [_ESCAPED.sub("", cells.get(name, "")) for name in Pair._fields]
-        if not any(sides):
+        pivot, target = (unescape_formula(cells[name]) for name in Pair._fields)
+        if not (pivot or target):
             continue
-        if not all(sides):
+        if not (pivot and target):
             raise AdaptError(f"{place}: `pivot` or `target` is empty. Fill in both, or remove the row.")
-        choices = {name: cells.get(name, "").lower() or allowed[0] for name, allowed in _CHOICES.items()}
-        for name, allowed in _CHOICES.items():
-            if choices[name] not in allowed:
-                raise AdaptError(f"{place}: `{name}` is {choices[name]!r}. Write {' or '.join(allowed)}.")
-        yield Correction._make([*sides, *choices.values(), cells.get("language", "").lower()])
+        kind, replaces = (_choice(cells, name, place) for name in _CHOICES)
+        language = _language(cells.get("language", "").lower() or source.language, target, languages, place)
+        rows.append(Correction(pivot, target, kind, replaces, language))
+    return rows
+
+
+def column_names(reader: SourceReader) -> set[str]:
+    """Return a table's column names in lower case, to tell a table of corrections from other pairs."""
+    lines = _first_lines(reader.source)
+    if lines and "pivot" in _names_in(lines[0]):
+        return _names_in(lines[0])
+    _, record = next(read_rows(reader, ["pivot"]))
+    return {name.strip().lower() for name in record}
+
+
+def _has_no_rows(source: Source) -> bool:
+    """The corpus's readers refuse a table without rows, but that is how a table of corrections starts."""
+    lines = _first_lines(source)
+    return lines is not None and len(lines) < 2 and all("pivot" in _names_in(line) for line in lines)
+
+
+def _first_lines(source: Source) -> list[str] | None:
+    """Return the first two lines that have text in a CSV file, or None for any other source."""
+    if not (source.path and _is_csv(source)):
+        return None
+    lines = (line for line in read_lines(source.path, source.encoding) if line.strip(' \t\r\n,;"'))
+    return list(itertools.islice(lines, 2))
+
+
+def _is_csv(source: Source) -> bool:
+    return bool(source.path and plain_suffix(source.path) == ".csv" and source.path.is_file())
+
+
+def _names_in(line: str) -> set[str]:
+    return {cell.strip(' \r\n"').lower() for cell in re.split(r"[,;\t]", line)}
+
+
+def _choice(cells: dict[str, str], name: str, place: str) -> str:
+    allowed = _CHOICES[name]
+    choice = cells.get(name, "").lower() or allowed[0]
+    if choice not in allowed:
+        raise AdaptError(f"{place}: `{name}` is {choice[:40]!r}. Write {' or '.join(allowed)}.")
+    return choice
+
+
+def _language(given: str | None, target: str, languages: Sequence[str], place: str) -> str:
+    code = given or language_of(target, languages) or ""
+    if code not in ("", *languages):
+        raise AdaptError(f"{place}: `language` is {code[:20]!r}. Write {' or '.join(languages)}.")
+    return code if len(languages) > 1 else ""
 
 
 def apply_corrections(corpus: Corpus, corrections: Corrections, data: Data, languages: Sequence[str]) -> None:

@@ -113,15 +113,20 @@ def create_next(folder: RunFolder, hub: PinnedHub) -> RunFolder:
     return folder.next
 
 
-def set_next_aside(folder: RunFolder) -> bool:
-    """Move the unfinished next version to `previous/`, if it has trained. Return whether it has."""
-    if not folder.next.has_trained:
-        return False
+def set_next_aside(folder: RunFolder) -> None:
+    """Move the unfinished next version to `previous/`."""
     aside = folder.new_previous_folder()
     aside.rmdir()
     folder.next.root.rename(aside)
     log.info("The unfinished version is now in %s. The finished one is kept.", aside)
-    return True
+
+
+def corrections_of(root: Path) -> Path:
+    """Return the table that training reads. An earlier version shares it with the run that holds it."""
+    folder = root.resolve()
+    run = RunFolder(folder.parent.parent)
+    is_version = folder.name.isdecimal() and run.version(int(folder.name)).root == folder
+    return run.corrections if is_version and run.manifest.exists() else RunFolder(root).corrections
 
 
 def previous_of(folder: RunFolder) -> RunFolder | None:

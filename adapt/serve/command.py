@@ -9,8 +9,9 @@ from adapt.console import log, print_table
 from adapt.corpus import read_documents
 from adapt.errors import AdaptError
 from adapt.recipe import Source
+from adapt.runs.versions import corrections_of
 from adapt.serve.about import About
-from adapt.serve.corrections import Corrections
+from adapt.serve.corrections import CorrectionsTable
 from adapt.serve.ratings import Ratings
 from adapt.serve.review import Review, open_finished_run
 from adapt.serve.served_model import ServedModel
@@ -26,7 +27,7 @@ def serve(root: Path, table: Path | None, host: str, port: int | None) -> None:
         raise AdaptError("--host is empty. Give an address of this machine, or leave the flag out.")
     folder, model_folder = open_finished_run(root)
     about, model = About.of(folder), ServedModel.load(model_folder)
-    corrections = Corrections(table or root / "corrections.csv", model.directions)
+    corrections = CorrectionsTable(table or corrections_of(root), model.directions)
     page, password = build_page(model, about, corrections, Ratings(root)), choose_password(host)
     print(launch(page, host, port, password), flush=True)
     if password and password != os.environ.get(PASSWORD_VARIABLE):

@@ -1,5 +1,6 @@
 """The team's table of corrections, which the page and the review sheets add to and retraining reads."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,16 +8,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Self
 
+from adapt.corpus.corrections import Correction, read_correction_rows, text_key
 from adapt.data.translation_prompt import TranslationPrompt
 from adapt.errors import AdaptError
-from adapt.serve.tables import Row, SharedTable, storable
+from adapt.recipe import Source
+from adapt.serve.tables import SharedTable, storable
 from adapt.translation.glossary import Glossary
 from adapt.translation.sentences import Sentence, split_text
 
 Kind = Literal["sentence", "word"]
 
 _COLUMNS = ("pivot", "target", "kind", "replaces", "time")
-_CHOICES = {"kind": ("sentence", "word"), "replaces": ("target", "pivot")}  # The first is the default.
 
 
 @dataclass(frozen=True)
@@ -50,88 +52,83 @@ class LanguagePair:
         return "target" if self.to == self.language else "pivot"
 
 
-def sentence_key(text: str) -> str:
-    """Return the same key for texts that look the same. Case and punctuation can change the meaning."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-class Corrections:
+class CorrectionsTable:
     def __init__(self, path: Path, directions: Sequence[LanguagePair]) -> None:
         if path.suffix.lower() != ".csv":
             raise AdaptError(f"Corrections cannot be added to {path}. Give a name that ends in .csv.")
         if not path.parent.is_dir():
             raise AdaptError(f"There is no folder {path.parent} for the corrections. Create it first.")
-        is_multilingual = len({direction.language for direction in directions}) > 1
-        self._table = SharedTable(path, (*_COLUMNS, "language") if is_multilingual else _COLUMNS)
         self.path = path
-        self._cache: tuple[object, list[Row]] = None, []
-        self.rows()  # A damaged table is reported at the start, and not to the first speaker.
+        self._languages = list(dict.fromkeys(direction.language for direction in directions))
+        self._table = SharedTable(path, (*_COLUMNS, "language") if len(self._languages) > 1 else _COLUMNS)
+        self._cache: tuple[object, list[Correction]] = None, []
+        # A damaged table is reported at the start, and not to the first speaker.
+        self._table.check_layout()
+        self.rows()
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Correction]:
         """Return the rows as they are now, since other processes and people change the file too."""
-        status = self.path.stat() if self.path.exists() else None
-        stamp = status and (status.st_mtime_ns, status.st_size)
-        if stamp != self._cache[0]:
-            self._cache = stamp, [_checked(row, place) for place, row in self._table.read()]
-        return self._cache[1]
+        if not self.path.exists():
+            return []
+        with self._table.lock():
+            status = self.path.stat()
+            stamp = status.st_mtime_ns, status.st_size
+            if stamp != self._cache[0]:
+                self._cache = stamp, read_correction_rows(Source(path=self.path), self._languages)
+            return self._cache[1]
 
     def add(self, text: str, translation: str, direction: LanguagePair, kind: Kind) -> None:
-        self._table.append([_row(text, translation, direction, kind)])
+        self._append([self._row(text, translation, direction, kind)])
 
     def add_unseen(self, sentences: Sequence[tuple[str, str, LanguagePair]]) -> int:
         """Add the sentences that the table lacks, so that reading an old sheet again undoes nothing."""
-
-        def identity(row: Row) -> tuple[str, ...]:
-            return tuple(sentence_key(row[column]) for column in self._table.columns if column != "time")
-
-        known = set(map(identity, self.rows()))
-        rows = [_row(*sentence, "sentence") for sentence in sentences]
-        unseen = [row for row in rows if identity(row) not in known]
-        self._table.append(unseen)
+        known = set(self.rows())
+        rows = [self._row(*sentence, "sentence") for sentence in sentences]
+        unseen = [row for row in rows if row not in known]
+        self._append(unseen)
         return len(unseen)
 
     def glossary(self, direction: LanguagePair) -> Glossary:
-        return Glossary.of_corrections(self._of(direction, "word"))
+        return Glossary.of_corrections(self._in_language_of(direction))
 
     def sentences(self, direction: LanguagePair) -> dict[str, str]:
-        """Return the latest translation of each corrected text, by `sentence_key`."""
-        rows = (row for row in self._of(direction, "sentence") if row["replaces"] == direction.writes)
-        return {sentence_key(row[direction.reads]): row[direction.writes] for row in rows}
+        """Return the latest translation of each corrected text, by `text_key`."""
+        return {
+            text_key(row.source): row.translation
+            for row in self._in_language_of(direction)
+            if row.kind == "sentence" and row.replaces == direction.writes
+        }
 
     def split(self, text: str, direction: LanguagePair) -> Iterator[tuple[str, str | None]]:
         """Yield the text in pieces: each corrected sentence with its translation, and the rest with None."""
-        corrected = self.sentences(direction)
+        corrected, text = self.sentences(direction), unicodedata.normalize("NFC", text)
         start = position = 0
         for part in split_text(text):
-            if isinstance(part, Sentence) and (found := text.find(part.text, position)) >= 0:
-                position = found + len(part.text)
-                if part.text in corrected:
-                    yield text[start:found], None
-                    yield part.text, corrected[part.text]
-                    start = position
+            found = _as_typed(part).search(text, position) if isinstance(part, Sentence) else None
+            if not found:
+                continue
+            position = found.end()
+            if translation := corrected.get(text_key(found[0])):
+                yield text[start : found.start()], None
+                yield found[0], translation
+                start = position
         yield text[start:], None
 
-    def _of(self, direction: LanguagePair, kind: Kind) -> list[Row]:
-        languages = ("", direction.language)
-        return [row for row in self.rows() if row["kind"] == kind and row.get("language", "") in languages]
+    def _in_language_of(self, direction: LanguagePair) -> list[Correction]:
+        return [row for row in self.rows() if row.language in ("", direction.language)]
+
+    def _row(self, text: str, translation: str, direction: LanguagePair, kind: Kind) -> Correction:
+        sides = {direction.reads: storable(text), direction.writes: storable(translation)}
+        language = direction.language if len(self._languages) > 1 else ""
+        return Correction(sides["pivot"], sides["target"], kind, direction.writes, language)
+
+    def _append(self, rows: Sequence[Correction]) -> None:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        self._table.append([row._asdict() | {"time": time} for row in rows])
 
 
-def _row(text: str, translation: str, direction: LanguagePair, kind: Kind) -> Row:
-    return {
-        direction.reads: storable(text),
-        direction.writes: storable(translation),
-        "kind": kind,
-        "replaces": direction.writes,
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "language": direction.language,
-    }
-
-
-def _checked(row: Row, place: str) -> Row:
-    row = row | {column: row[column].lower() or choices[0] for column, choices in _CHOICES.items()}
-    for column, choices in _CHOICES.items():
-        if row[column] not in choices:
-            raise AdaptError(f"{place}: `{column}` is {row[column][:40]!r}. Write {' or '.join(choices)}.")
-    if not (row["pivot"] and row["target"]):
-        raise AdaptError(f"{place}: `pivot` or `target` is empty. Fill it in, or remove the row.")
-    return row
+def _as_typed(sentence: Sentence) -> re.Pattern[str]:
+    """Return a pattern for the sentence as it stands in its text, with its own spaces and placeholders."""
+    placeholders = dict(sentence.placeholders)
+    text = re.sub(r"\d+", lambda number: placeholders.get(number[0], number[0]), sentence.text)
+    return re.compile(r"\s+".join(map(re.escape, text.split())))

@@ -12,10 +12,11 @@ from typing import Any
 
 import gradio as gr
 
+from adapt.corpus.corrections import text_key
 from adapt.data.chat_template import Conversation
 from adapt.errors import AdaptError
 from adapt.serve.about import About
-from adapt.serve.corrections import Corrections, LanguagePair, sentence_key
+from adapt.serve.corrections import CorrectionsTable, LanguagePair
 from adapt.serve.ratings import ANSWERS, Ratings, model_version
 from adapt.serve.served_model import ServedModel
 from adapt.serve.server import RateLimit, address_of
@@ -30,7 +31,10 @@ _USES_MODEL: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1
 
 
 def build_page(
-    model: ServedModel, about: About, corrections: Corrections | None = None, ratings: Ratings | None = None
+    model: ServedModel,
+    about: About,
+    corrections: CorrectionsTable | None = None,
+    ratings: Ratings | None = None,
 ) -> gr.Blocks:
     limit = RateLimit(REQUESTS_PER_MINUTE)
     with gr.Blocks(title=f"A model for {about.languages}", analytics_enabled=False) as page:
@@ -100,7 +104,7 @@ def _say(text: str) -> dict[str, Any]:
     return gr.update(value=text, visible=bool(text))
 
 
-def _translate_tab(model: ServedModel, corrections: Corrections | None, limit: RateLimit) -> None:
+def _translate_tab(model: ServedModel, corrections: CorrectionsTable | None, limit: RateLimit) -> None:
     choice = _direction_choice(model)
     with gr.Row():
         with gr.Column():
@@ -116,7 +120,7 @@ def _translate_tab(model: ServedModel, corrections: Corrections | None, limit: R
     def translate(text: str, number: int, request: gr.Request) -> Iterator[tuple[Any, ...]]:
         with _handling(request, limit):
             text, direction = _checked(text, "text"), model.directions[number]
-            if corrections and (corrected := corrections.sentences(direction).get(sentence_key(text))):
+            if corrections and (corrected := corrections.sentences(direction).get(text_key(text))):
                 yield corrected, _say("A person saved this translation."), (text, direction)
                 return
             draft = ""
@@ -143,7 +147,7 @@ def _translate_tab(model: ServedModel, corrections: Corrections | None, limit: R
     save.click(correct, [text, translation, choice, asked], notice)
 
 
-def _words_tab(model: ServedModel, corrections: Corrections, limit: RateLimit) -> None:
+def _words_tab(model: ServedModel, corrections: CorrectionsTable, limit: RateLimit) -> None:
     gr.HTML(
         "<p>Does the model get a word wrong? Give the right one, and the next translation will use it.</p>"
     )

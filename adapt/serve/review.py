@@ -9,12 +9,14 @@ from typing import Self
 from xxhash import xxh3_64_intdigest
 
 from adapt.corpus import Corpus
+from adapt.corpus.corrections import text_key
 from adapt.errors import AdaptError
 from adapt.files import value_digest
 from adapt.runs.folder import RunFolder
 from adapt.runs.migrate import open_run_folder
 from adapt.runs.relocation import locate_model
-from adapt.serve.corrections import Corrections, LanguagePair, sentence_key
+from adapt.runs.versions import corrections_of
+from adapt.serve.corrections import CorrectionsTable, LanguagePair
 from adapt.serve.ratings import PERSON, Comparison, Ratings, model_version, parse_answer
 from adapt.serve.selection import choose_sentences
 from adapt.serve.tables import Column, Row, read_rows, storable, write_sheet
@@ -60,14 +62,14 @@ class Review:
     corpus: Corpus
     model: Path
     directions: list[LanguagePair]
-    corrections: Corrections
+    corrections: CorrectionsTable
     ratings: Ratings
 
     @classmethod
     def open(cls, root: Path, corrections: Path | None = None) -> Self:
         folder, model = open_finished_run(root)
         directions = LanguagePair.all_of(load_prompt(model))
-        table = Corrections(corrections or root / "corrections.csv", directions)
+        table = CorrectionsTable(corrections or corrections_of(root), directions)
         return cls(Corpus(folder.corpus), model, directions, table, Ratings(root))
 
     def direction(self, to: str | None) -> LanguagePair:
@@ -108,17 +110,17 @@ class Review:
         """Yield the text in the direction's source language that has a translation to learn from."""
         for pairs in self.corpus.train_pairs(), self.corpus.dictionary():
             yield from (getattr(pair, direction.reads) for pair in pairs)
-        yield from (row[direction.reads] for row in self.corrections.rows())
+        yield from (getattr(row, direction.reads) for row in self.corrections.rows())
 
     def _untranslated(self, documents: Iterable[str], direction: LanguagePair) -> list[str]:
         """Return a sample of the sentences that have no translation and are in no test."""
         sentences = _sentences(documents)
-        sample = dict.fromkeys(heapq.nsmallest(_MAX_CANDIDATES, sentences, key=_hash))
+        sample = {text_key(each): each for each in heapq.nsmallest(_MAX_CANDIDATES, sentences, key=_hash)}
         for text in self._translated(direction):
-            sample.pop(sentence_key(text), None)
+            sample.pop(text_key(text), None)
         # A correction is trained on, so one of a test sentence would take that sentence out of the test.
-        leaks = {number for number, _ in self.corpus.unseen().leaks([sentence] for sentence in sample)}
-        return [sentence for number, sentence in enumerate(sample) if number not in leaks]
+        leaks = {number for number, _ in self.corpus.unseen().leaks([each] for each in sample.values())}
+        return [sentence for number, sentence in enumerate(sample.values()) if number not in leaks]
 
     def prepare_comparisons(self, against: str, direction: LanguagePair, count: int) -> list[Comparison]:
         """Translate held-out sentences by the model's weights alone, and set them beside the opponent's."""
@@ -145,7 +147,7 @@ class Review:
         comparisons = [
             Comparison.shuffled(version, name, direction.into, *map(storable, texts))
             for texts in zip(sentences, ours, theirs, strict=True)
-            if sentence_key(texts[1]) != sentence_key(texts[2])
+            if text_key(texts[1]) != text_key(texts[2])
         ]
         if not comparisons:
             raise AdaptError(

@@ -11,17 +11,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from adapt.lexicon.words import WORD
+from adapt.lexicon.words import folded_words
 from adapt.translation.translator import Draft
 
 # These two are chosen by judgement, not measured. Drafting is the slow part, so the shortlist is short.
 _SHORTLIST_FACTOR = 3
 # Reading a row and moving on costs a reviewer about as much as this many words.
 _ROW_COST = 5
-
-
-def words_of(text: str) -> list[str]:
-    return WORD.findall(text.lower())
 
 
 def choose_sentences(
@@ -34,9 +30,9 @@ def choose_sentences(
 
     `translated` is the text in the same language that already has a translation.
     """
-    frequencies = Counter(word for sentence in sentences for word in words_of(sentence))
+    frequencies = Counter(word for sentence in sentences for word in folded_words(sentence))
     for text in translated:
-        for word in words_of(text):
+        for word in folded_words(text):
             frequencies.pop(word, None)
     shortlist = _cover(dict.fromkeys(sentences, 1.0), frequencies, count * _SHORTLIST_FACTOR)
     drafts = dict(zip(shortlist, draft(shortlist), strict=True))
@@ -49,7 +45,7 @@ def _cover(weights: Mapping[str, float], frequencies: Mapping[str, int], count: 
     uncovered = dict(frequencies)
 
     def worth(sentence: str) -> float:
-        words = words_of(sentence)
+        words = folded_words(sentence)
         # A word counts for its other occurrences, so that a typing mistake or a rare name is worth nothing.
         gain = sum(uncovered.get(word, 1) - 1 for word in set(words))
         # Where no word is left to teach, the weight alone decides.
@@ -64,6 +60,6 @@ def _cover(weights: Mapping[str, float], frequencies: Mapping[str, int], count: 
             heapq.heappush(heap, (-worth(sentence), number, sentence))
             continue
         chosen.append(sentence)
-        for word in words_of(sentence):
+        for word in folded_words(sentence):
             uncovered.pop(word, None)
     return chosen

@@ -15,7 +15,7 @@ from adapt.data.translation_prompt import PromptEncoder, TranslationPrompt
 from adapt.errors import AdaptError
 from adapt.model.generation import Continuation, complete
 from adapt.model.inference import LoadedModel, Setting
-from adapt.serve.corrections import Corrections, LanguagePair
+from adapt.serve.corrections import CorrectionsTable, LanguagePair
 from adapt.translation.translator import Translator
 
 Show = Callable[[str], object]
@@ -54,7 +54,9 @@ class ServedModel:
     def directions(self) -> list[LanguagePair]:
         return LanguagePair.all_of(self.translator.encoder.prompt) if self.translator else []
 
-    def translate(self, text: str, direction: LanguagePair, corrections: Corrections | None) -> Iterator[str]:
+    def translate(
+        self, text: str, direction: LanguagePair, corrections: CorrectionsTable | None
+    ) -> Iterator[str]:
         """Yield the translation as it grows. Sentences that a person has corrected skip the model."""
         assert self.translator
         glossary = corrections.glossary(direction) if corrections else None

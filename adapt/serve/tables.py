@@ -11,22 +11,21 @@ from pathlib import Path
 from filelock import FileLock
 
 from adapt.corpus import read_records
+from adapt.corpus.corrections import escape_formula, unescape_formula
 from adapt.errors import AdaptError
 from adapt.files import draft_of
 from adapt.recipe import Source
 
 Row = dict[str, str]
 
-# A spreadsheet program runs a CSV cell that starts with one of these signs, unless an apostrophe comes first.
-# A cell that already looks escaped gets one more, so that reading always gives back what was written.
-_FORMULA = re.compile(r"^(?='*[=+\-@])")
-_ESCAPED = re.compile(r"^'(?='*[=+\-@])")
+# Text that is pasted from a word processor may break its lines with these.
+_LINE_BREAK = re.compile("\r\n|[\r\x0b\x0c]")
 # Control characters and halves of surrogate pairs, which UTF-8 or XML cannot hold.
 _UNSTORABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def storable(text: str) -> str:
-    return _UNSTORABLE.sub("", text).strip()
+    return _UNSTORABLE.sub("", _LINE_BREAK.sub("\n", text)).strip()
 
 
 def read_rows(path: Path, columns: Sequence[str] = ()) -> Iterator[tuple[str, Row]]:
@@ -36,14 +35,14 @@ def read_rows(path: Path, columns: Sequence[str] = ()) -> Iterator[tuple[str, Ro
     for place, record in read_records(source, columns):
         cells = {name: storable(str(value)) for name, value in record.items()}
         if any(cells.values()):
-            yield place, {name: _ESCAPED.sub("", cell) for name, cell in cells.items()} if is_csv else cells
+            yield place, {name: unescape_formula(cell) for name, cell in cells.items()} if is_csv else cells
 
 
 def _csv_lines(rows: Sequence[Sequence[str]], delimiter: str = ",") -> str:
     lines = io.StringIO()
     # All cells are quoted, since a program that expects semicolons would otherwise split a cell at one.
     writer = csv.writer(lines, delimiter=delimiter, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerows([_FORMULA.sub("'", storable(cell)) for cell in row] for row in rows)
+    writer.writerows([escape_formula(storable(cell)) for cell in row] for row in rows)
     return lines.getvalue()
 
 
@@ -61,7 +60,7 @@ class SharedTable:
     def read(self) -> list[tuple[str, Row]]:
         if not self.path.exists():
             return []
-        with self._lock():
+        with self.lock():
             # The readers refuse a table that has no text under its header, but that is how this one starts.
             has_rows = re.search(rb'[\r\n][ \t,;"]*[^\s,;"]', self.path.read_bytes())
             return list(read_rows(self.path, self.columns)) if has_rows else []
@@ -70,7 +69,7 @@ class SharedTable:
         """Add all of the rows or none. They are on the disk when this returns."""
         if not rows:
             return
-        with self._lock(), self.path.open("a+b") as file:
+        with self.lock(), self.path.open("a+b") as file:
             file.seek(0)
             existing = file.read()
             opening = "" if existing else _csv_header(self.columns)
@@ -88,6 +87,11 @@ class SharedTable:
                 file.truncate(len(existing))
                 raise
 
+    def check_layout(self) -> None:
+        """Raise an error if the file exists, and rows could not be added to it."""
+        if self.path.exists() and self.path.stat().st_size:
+            self._layout(self.path.read_bytes())
+
     def _layout(self, content: bytes) -> tuple[str, list[str]]:
         """Return the delimiter and the columns, which may have changed if someone saved the file in Excel."""
         header = content.decode("utf-8-sig", "replace").splitlines()[:1]
@@ -102,7 +106,7 @@ class SharedTable:
             f"{', '.join(self.columns)} in its first line."
         )
 
-    def _lock(self) -> FileLock:
+    def lock(self) -> FileLock:
         return FileLock(self.path.with_name(f".{self.path.name}.lock"))
 
 

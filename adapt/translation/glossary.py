@@ -1,31 +1,27 @@
 """The team's terms: reading them from a table, and finding them in a sentence."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
 import regex
 
+from adapt.corpus.corrections import Correction, column_names, read_correction_rows
 from adapt.corpus.pair_columns import sides_of
 from adapt.corpus.pair_sources import PairReader
-from adapt.corpus.readers.common import plain_suffix, read_lines
-from adapt.corpus.records import read_rows
 from adapt.corpus.sources import SourceReader
-from adapt.errors import AdaptError
+from adapt.lexicon.words import fold, without_typography
 from adapt.recipe import Data, PairSource, Source
 from adapt.translation.direction import Direction
 from adapt.translation.sentences import UNSPACED
 
-# Without spaces there is no telling where a word ends, so each character counts as a word.
-_WORD = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[\w\u200c\u200d])+")
+# A term is matched in smaller pieces than the lexicon's words, so that "eau" is found in "l'eau", and "B12"
+# differs from "B6". Without spaces there is no telling where a word ends, so each character is a piece.
+_WORD = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})\w)+")
 # A shorter term begins too many unrelated words to be looked for with an ending.
 _MIN_STEM_CHARACTERS = 4
-_CORRECTION_COLUMNS = {"pivot", "target", "kind", "replaces"}
-# In that table, an apostrophe keeps a spreadsheet program from taking a cell for a formula.
-_ESCAPE = regex.compile(r"^'(?='*[=+\-@])")
 
 
 @dataclass(frozen=True)
@@ -50,8 +46,12 @@ class Glossary:
     @classmethod
     def read(cls, path: Path, direction: Direction) -> Self:
         """Read the `word` rows of a corrections table, or any table that `data.dictionary` takes."""
-        if _is_corrections(path):
-            return cls.of_corrections(_word_rows(path, direction))
+        source = Source(path=path)
+        if column_names(SourceReader(source)) >= {"pivot", "target", "kind"}:
+            rows = read_correction_rows(source, direction.targets)
+            return cls.of_corrections(
+                [row for row in rows if direction.into_pivot or row.language in ("", direction.to)]
+            )
         sides = sides_of(Data.model_construct(pivot=direction.pivot), direction.targets)
         reader = PairReader.of(PairSource(path=path), sides)
         pairs = [pair for _, pair in reader.pairs()]
@@ -59,14 +59,13 @@ class Glossary:
         return cls(reversed(pairs))  # A dictionary lists a word's main meaning first.
 
     @classmethod
-    def of_corrections(cls, rows: Sequence[Mapping[str, str]]) -> Self:
-        """Take rows with `pivot`, `target` and `replaces`, oldest first."""
-        glossary = cls((row["pivot"], row["target"]) for row in rows)
+    def of_corrections(cls, rows: Sequence[Correction]) -> Self:
+        """Take the `word` rows among these, which come oldest first."""
+        words = [row for row in rows if row.kind == "word"]
+        glossary = cls(row.pair for row in words)
         # A correction also serves the other direction, but never overrules one that was made for it.
-        for row in rows:
-            into_pivot = row["replaces"].lower() == "pivot"
-            word, translation = ("target", "pivot") if into_pivot else ("pivot", "target")
-            glossary.add(row[word], row[translation], into_pivot=into_pivot)
+        for row in words:
+            glossary.add(row.source, row.translation, into_pivot=row.replaces == "pivot")
         return glossary
 
     def add(self, word: str, translation: str, *, into_pivot: bool) -> None:
@@ -89,39 +88,6 @@ class Glossary:
         return [Term(*sides, is_exact) for sides, is_exact in found.items()]
 
 
-def _is_corrections(path: Path) -> bool:
-    if _has_only_a_header(path):
-        return True
-    _, first = next(read_rows(SourceReader(Source(path=path)), ["replaces"]))
-    return {name.strip().lower() for name in first} >= _CORRECTION_COLUMNS
-
-
-def _has_only_a_header(path: Path) -> bool:
-    """Return whether this is a corrections table without rows, which the corpus's readers call empty."""
-    if plain_suffix(path) != ".csv" or not path.is_file():
-        return False
-    lines = list(islice(filter(str.strip, read_lines(path, "utf-8")), 2))
-    return len(lines) == 1 and set(_words(lines[0])) >= _CORRECTION_COLUMNS
-
-
-def _word_rows(path: Path, direction: Direction) -> list[dict[str, str]]:
-    if _has_only_a_header(path):
-        return []
-    reader, words = SourceReader(Source(path=path)), []
-    for place, record in read_rows(reader, ["replaces"]):
-        row = {
-            name.strip().lower(): _ESCAPE.sub("", str(cell or "").strip()) for name, cell in record.items()
-        }
-        if row["kind"].lower() not in ("word", "sentence", ""):
-            raise AdaptError(f"{place}: `kind` is {row['kind'][:40]!r}. Write word or sentence.")
-        # The table of a model with several languages says which language each row is in.
-        is_ours = direction.into_pivot or row.get("language", "") in ("", direction.to)
-        if row["kind"].lower() == "word" and is_ours:
-            words.append(row)
-    reader.warn()
-    return words
-
-
 def _keys_at_start(words: tuple[str, ...]) -> Iterable[tuple[str, ...]]:
     """Yield the phrases that start the words, longest first, each also with its last word cut short."""
     for count in range(len(words), 0, -1):
@@ -137,4 +103,5 @@ def _tidy(text: str) -> str:
 
 def _words(text: str) -> tuple[str, ...]:
     # Typists differ in whether they put a joiner into a word.
-    return tuple(_WORD.findall(regex.sub("[\u200c\u200d]", "", _tidy(text).casefold())))
+    plain = regex.sub("[\u200c\u200d]", "", without_typography(text))
+    return tuple(map(fold, _WORD.findall(_tidy(plain))))

@@ -159,6 +159,10 @@ def test_a_stopped_version_resumes_and_later_corrections_wait(trained, finished,
     assert trained.run("retraining={tokens: 999}", *TRAINED) == 2
     assert "a different retraining.tokens" in capsys.readouterr().err
 
+    faulty = save(trained.recipe.parent / "faulty.csv", ["pivot,target", "A river.,"])
+    assert trained.run(FOUR_STEPS, "--restart", f"data.corrections={faulty}", *TRAINED) == 2
+    assert "is empty" in capsys.readouterr().err and (trained.output / "next" / "checkpoints").exists()
+
     stop_at_step_2.append(signal.SIGINT)
     assert trained.run(FOUR_STEPS, "--restart", *TRAINED) == 130
     assert same_weights(trained.weights(), finished.weights())

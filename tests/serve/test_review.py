@@ -1,5 +1,6 @@
 import csv
 import math
+import shutil
 
 from openpyxl import load_workbook
 
@@ -60,6 +61,11 @@ def test_a_sheet_is_written_filled_in_and_read_back(run, tmp_path, capsys):
     assert adapt("review", run, "--sentences", 4, "--sheet", "next.csv") == 0
     following = {row["sentence"] for row in rows_of(tmp_path / "next.csv")}
     assert following.isdisjoint(row["sentence"] for row in rows[:2])
+
+
+def test_corrections_of_an_earlier_version_go_where_training_reads_them(run, trained):
+    first = shutil.copytree(trained.output, run / "versions" / "1")
+    assert Review.open(first).corrections.path == Review.open(run).corrections.path == run / "corrections.csv"
 
 
 def test_a_sheet_has_no_test_text_and_nothing_that_is_translated(run, tmp_path):

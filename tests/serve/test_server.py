@@ -7,7 +7,7 @@ from gradio_client.exceptions import AppError
 
 from adapt.serve import page as page_module
 from adapt.serve.about import About
-from adapt.serve.corrections import Corrections
+from adapt.serve.corrections import CorrectionsTable
 from adapt.serve.served_model import ServedModel
 from adapt.serve.server import LOGINS_PER_MINUTE, MAX_REQUEST_BYTES, choose_password, launch
 from tests.projects import adapt, free_port
@@ -20,7 +20,7 @@ def model(trained):
 
 @contextmanager
 def serving(model, folder, password=None):
-    corrections = Corrections(folder / "corrections.csv", model.directions)
+    corrections = CorrectionsTable(folder / "corrections.csv", model.directions)
     page = page_module.build_page(model, About("Kannada", ["It is a toy."]), corrections)
     try:
         yield launch(page, "127.0.0.1", free_port(), password)
@@ -40,7 +40,10 @@ def test_answers_stream_and_a_full_context_forgets_the_oldest_turns(model):
 
 
 def test_a_corrected_sentence_is_used_within_a_longer_text(model, tmp_path):
-    corrections, direction = Corrections(tmp_path / "corrections.csv", model.directions), model.directions[0]
+    corrections, direction = (
+        CorrectionsTable(tmp_path / "corrections.csv", model.directions),
+        model.directions[0],
+    )
     corrections.add("Please sit down.", "ಕುಳಿತುಕೊಳ್ಳಿ.", direction, "sentence")
     *_, whole = model.translate("Please sit down.\nWe are eating.", direction, corrections)
     assert whole == "ಕುಳಿತುಕೊಳ್ಳಿ.\n" + model.translator.translate(["We are eating."], "kan")[0]

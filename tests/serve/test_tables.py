@@ -7,10 +7,14 @@ from multiprocessing import get_context
 import pytest
 from openpyxl import load_workbook
 
+from adapt.corpus.corrections import Corrections, read_table
 from adapt.data.translation_prompt import PLAIN_REQUEST, TranslationPrompt
 from adapt.errors import AdaptError
-from adapt.serve.corrections import Corrections, LanguagePair
+from adapt.recipe import Data, PairSource
+from adapt.serve.corrections import CorrectionsTable, LanguagePair
 from adapt.serve.tables import Column, SharedTable, read_rows, write_sheet
+from adapt.translation.direction import Direction
+from adapt.translation.glossary import Glossary
 
 CELLS = ["=1+1", "+1", "-ing", "@SUM(A1)", "'=x", "'tis", 'a;=1,"b"\nc', "007", "#N/A", "مرحبا"]
 
@@ -75,9 +79,9 @@ def test_a_failed_write_leaves_no_part_of_a_row(tmp_path, monkeypatch):
 def test_a_table_that_was_saved_in_excel_keeps_its_layout(tmp_path):
     path = tmp_path / "corrections [team].csv"
     path.write_bytes(b"Target;Pivot;note;kind;replaces;time\r\nHola.;Hello.;mine;Sentence;target;\r\n;;;;;")
-    corrections = Corrections(path, SPANISH)
+    corrections = CorrectionsTable(path, SPANISH)
     corrections.add("Yes; no.", "Sí; no.", INTO_SPANISH, "sentence")
-    assert corrections.sentences(INTO_SPANISH) == {"Hello.": "Hola.", "Yes; no.": "Sí; no."}
+    assert corrections.sentences(INTO_SPANISH) == {"hello.": "Hola.", "yes; no.": "Sí; no."}
 
     path.write_text("pivot,target,kind,replaces,time\n,,,,\n")
     assert corrections.rows() == []
@@ -90,7 +94,7 @@ def test_a_table_that_was_saved_in_excel_keeps_its_layout(tmp_path):
 
 
 def test_the_latest_correction_wins_also_within_a_longer_text(tmp_path):
-    corrections, other = (Corrections(tmp_path / "corrections.csv", SPANISH) for _ in range(2))
+    corrections, other = (CorrectionsTable(tmp_path / "corrections.csv", SPANISH) for _ in range(2))
     corrections.add("Go  home.", "Vete.", INTO_SPANISH, "sentence")
     other.add("Go home.", "Ve a casa.", INTO_SPANISH, "sentence")
     assert list(corrections.split("I said Go home. Go home. Please.", INTO_SPANISH)) == [
@@ -101,9 +105,53 @@ def test_the_latest_correction_wins_also_within_a_longer_text(tmp_path):
     assert corrections.sentences(INTO_ENGLISH) == {}
 
 
+@pytest.mark.parametrize(
+    ("before", "typed"),
+    [("I said  Go home. ", "Go home."), ("Tell %s Go home. ", "GO  HOME."), ("Cafe\u0301? ", "Go home.")],
+)
+def test_a_corrected_sentence_is_found_however_the_text_is_typed(tmp_path, before, typed):
+    corrections = CorrectionsTable(tmp_path / "corrections.csv", SPANISH)
+    corrections.add("Go home.", "Vete.", INTO_SPANISH, "sentence")
+    first, second, _ = corrections.split(before + typed, INTO_SPANISH)
+    assert (first, second) == ((before.replace("e\u0301", "é"), None), (typed, "Vete."))
+
+
+def test_the_page_the_glossary_and_training_read_a_table_alike(tmp_path):
+    path, languages = tmp_path / "corrections.csv", ["spa", "kan"]
+    into_spanish, _, into_kannada, _ = all_four = directions(spa="Spanish", kan="Kannada")
+
+    def trained_on():
+        rows = read_table(PairSource(path=path), Data(parallel=[str(path)]), languages)
+        return [row.target for row in Corrections(rows).latest]
+
+    path.write_text("pivot,target,kind,replaces,time,language\n,,,,,\n")
+    assert trained_on() == []
+
+    with path.open("a", encoding="utf-8") as file:
+        file.write("water,ನೀರು,word,,,\n")
+    page = CorrectionsTable(path, all_four)
+    page.add("Water", "ನೀರು ಕೊಡಿ", into_kannada, "sentence")
+    page.add("It's  late.", "Mal.", into_spanish, "sentence")
+    page.add("it\u2019s late.", "- Es\x0btarde.", into_spanish, "sentence")
+    assert trained_on() == ["ನೀರು", "ನೀರು ಕೊಡಿ", "- Es\ntarde."]
+    assert list(page.sentences(into_spanish).values()) == ["- Es\ntarde."]
+    for direction, expected in (into_kannada, ["ನೀರು"]), (into_spanish, []):
+        for glossary in (
+            page.glossary(direction),
+            Glossary.read(path, Direction(direction.to, "eng", languages)),
+        ):
+            assert [term.translation for term in glossary.find("Wa\u00adter", into_pivot=False)] == expected
+
+
+def test_a_table_that_cannot_be_added_to_is_refused_at_the_start(tmp_path):
+    (tmp_path / "corrections.csv").write_text("pivot,target\nHello.,Hola.\n")
+    with pytest.raises(AdaptError, match="with the columns pivot, target, kind"):
+        CorrectionsTable(tmp_path / "corrections.csv", SPANISH)
+
+
 def test_a_word_serves_both_directions_and_only_its_language(tmp_path):
     into_spanish, from_spanish, into_french, _ = all_four = directions(spa="Spanish", fra="French")
-    corrections = Corrections(tmp_path / "corrections.csv", all_four)
+    corrections = CorrectionsTable(tmp_path / "corrections.csv", all_four)
     corrections.add("perro", "dog", from_spanish, "word")
     corrections.add("hound", "perro", into_spanish, "word")
 
