@@ -122,7 +122,8 @@ def _refuse_worse_result(run: Run) -> None:
     figures = "".join(f"  {regression}\n" for regression in found)
     command = shlex.join(["adapt", "push", str(run.folder.root), f"hub.repo={run.recipe.hub.repo}"])
     raise AdaptError(
-        f"The result is worse than its base, so it was not uploaded to {run.recipe.hub.repo}:\n{figures}"
+        f"The result is worse than its base or the version before, so it was not uploaded to "
+        f"{run.recipe.hub.repo}:\n{figures}"
         f"{run.folder.page} says what would help. To upload the result as it is, run `{command}`."
     )
 
@@ -161,7 +162,7 @@ def push(root: Path, overrides: Sequence[str], *, dry_run: bool) -> None:
         run = _finished_run(folder, overrides)
         _write_card(run)
         for regression in regressions(run.recipe, read_json(folder.report)):
-            log.warning("The result is worse than its base (%s).", regression)
+            log.warning("The result is worse than its base or the version before (%s).", regression)
         if dry_run:
             _print_upload(run)
         else:

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from adapt.lexicon.stems import headword_shares
-from tests.lexicon.test_gloss import tokenizer_of
+from tests.lexicon.test_token_meanings import tokenizer_of
 
 ROOTS = ["".join(letters) for letters in itertools.product("kmst", "aeiu", ["lb", "ng", "rd"])]
 NOUNS, VERBS = [f"{root}o" for root in ROOTS[::2]], [f"{root}u" for root in ROOTS[1::2]]
