@@ -185,6 +185,20 @@ def _read(path: Path) -> list[Conversation]:
 
 
 @dataclass(frozen=True)
+class _Part:
+    """A conversation, or as much of one as fits a sequence. The numbers are places in the stored tokens."""
+
+    inputs: range
+    opening: range = range(0)
+    """The start of the conversation, which a later part repeats before its `inputs`."""
+    first_new: int = 0
+    """The inputs before this place are only context, since an earlier part has their loss."""
+
+    def __len__(self) -> int:
+        return len(self.opening) + len(self.inputs)
+
+
+@dataclass(frozen=True)
 class Conversations(DataSource):
     """Whole conversations, packed into sequences once. Each epoch shuffles those sequences.
 
@@ -222,7 +236,8 @@ class Conversations(DataSource):
         if not too_long:
             return []
         return [
-            f"{too_long} conversations are longer than `training.sequence_length`, so their ends are cut off."
+            f"{too_long} conversations are longer than `training.sequence_length`, so they are trained on in "
+            "parts. Raise it, to have the model read them whole."
         ]
 
     def batch(self, sequences: range) -> Batch:
@@ -242,10 +257,11 @@ class Conversations(DataSource):
                 continue
             epoch, place = divmod(sequence - texts, count)
             filled = 0
-            for conversation in self._sequences[shuffled(count, self.seed, 0, epoch)[place]]:
-                at, span = np.array(conversation), slice(filled, filled + len(conversation))
+            for part in self._sequences[shuffled(count, self.seed, 0, epoch)[place]]:
+                at, span = np.array([*part.opening, *part.inputs]), slice(filled, filled + len(part))
+                has_loss = np.logical_and(assistant_mask[at + 1], at >= part.first_new)
                 input_ids[index, span] = tokens[at]
-                targets[index, span] = np.where(assistant_mask[at + 1], tokens[at + 1], IGNORE)
+                targets[index, span] = np.where(has_loss, tokens[at + 1], IGNORE)
                 position_ids[index, filled:] = np.arange(self.sequence_length - filled)
                 filled = span.stop
         return Batch.of(input_ids, position_ids, targets, is_replay)
@@ -265,31 +281,34 @@ class Conversations(DataSource):
             return dict(stored)
 
     @cached_property
-    def _sequences(self) -> list[list[range]]:
-        """Return each sequence's conversations, as ranges of the stored tokens."""
-        sequences: list[list[range]] = []
-        room = 0
-        for conversation in self._conversations():
-            if len(conversation) > room:
-                sequences.append([])
-                room = self.sequence_length
-            sequences[-1].append(conversation)
-            room -= len(conversation)
-        if not sequences:
-            raise AdaptError(
-                "No assistant's turn begins within the first `training.sequence_length` tokens of its "
-                "conversation. Raise that setting."
-            )
-        return sequences
-
-    def _conversations(self) -> Iterator[range]:
-        """Yield the conversations in shuffled order.
-
-        A conversation that is too long is truncated, and is left out if no answer remains.
-        """
+    def _sequences(self) -> list[list[_Part]]:
+        """Pack the conversations in shuffled order."""
         lengths = self._arrays["lengths"]
         starts = np.cumsum(lengths) - lengths
+        sequences: list[list[_Part]] = []
+        room = 0
         for index in shuffled(len(lengths), self.seed, 1, 0):
-            inputs = range(starts[index], starts[index] + min(lengths[index] - 1, self.sequence_length))
-            if self._arrays["spoken"][inputs.start + 1 : inputs.stop + 1].any():
-                yield inputs
+            for part in self._parts(range(starts[index], starts[index] + lengths[index] - 1)):
+                if len(part) > room:
+                    sequences.append([])
+                    room = self.sequence_length
+                sequences[-1].append(part)
+                room -= len(part)
+        if not sequences:
+            raise AdaptError("No conversation has an assistant's turn to train on. Check `data.chat`.")
+        return sequences
+
+    def _parts(self, inputs: range) -> Iterator[_Part]:
+        """Cut a conversation so that each token of its answers has a loss once.
+
+        A later part repeats the conversation's opening, where the system prompt is, and the text just before
+        its new tokens. A part without any answer is left out.
+        """
+        length, is_answered = self.sequence_length, self._arrays["spoken"][inputs.start + 1 : inputs.stop + 1]
+        if is_answered[:length].any():
+            yield _Part(inputs[:length])
+        opening, stride = inputs[: min(is_answered.argmax() + 1, length // 4)], (length + 1) // 2
+        for first in range(length, len(inputs), stride):
+            end = min(first + stride, len(inputs))
+            if is_answered[first:end].any():
+                yield _Part(inputs[end - length + len(opening) : end], opening, inputs[first])

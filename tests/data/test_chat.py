@@ -4,6 +4,7 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -169,6 +170,22 @@ def test_nothing_that_is_scored_is_trained_on(project, finished, tmp_path):
     assert source.tokens_before(10) == {"chat": 6 * 63, "target.0": 2 * 63, "replay.0": 2 * 63}
     (folder.conversations / "held_out.jsonl").unlink()
     assert not Conversations.open(recipe, folder, 64).batch(range(8)).is_replay.any()
+
+
+@pytest.mark.parametrize("length", [8, 15, 64])
+def test_every_token_of_a_long_conversations_answers_is_learned_once(tmp_path, length):
+    # Each token is its own place. The turns are a long answer, a long question, and many short exchanges.
+    turns = [(3, 100), (100, 2), (4, 4) * 12, (2, 3)]
+    masks = [np.repeat(np.arange(len(sizes)) % 2 == 1, sizes) for sizes in turns]
+    mask, lengths = np.concatenate(masks), list(map(len, masks))
+    np.savez(tmp_path / "conversations.npz", tokens=np.arange(len(mask)), spoken=mask, lengths=lengths)
+    source = Conversations(tmp_path, length, 0)
+    batch = source.batch(range(source.epoch_tokens // length))
+
+    has_loss = batch.targets != IGNORE
+    assert sorted(batch.targets[has_loss].tolist()) == np.flatnonzero(mask).tolist()
+    assert (batch.targets[has_loss] == batch.input_ids[has_loss] + 1).all()
+    assert set(batch.input_ids[batch.position_ids == 0].tolist()) == set(np.cumsum(lengths) - lengths)
 
 
 def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base, capsys):
