@@ -40,6 +40,8 @@ def prepare_conversations(run: Run) -> None:
 
     folder, fingerprint = run.folder.conversations, run.fingerprints["conversations"]
     corpus = Corpus(run.folder.corpus)
+    if run.previous:  # A later version starts from a model that has been trained on its own conversations.
+        refuse_quoted_tests(run.previous.conversations, corpus)
     # Test data is not in the fingerprint, so that more can be added later. It may overlap the conversations.
     if is_current(folder, fingerprint) and quotes_test_data(folder, corpus):
         if run.folder.has_trained:

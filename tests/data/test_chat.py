@@ -209,6 +209,10 @@ def test_a_chat_stage_teaches_the_answer_and_guards_its_data(tmp_path, tiny_base
     task = f"{{name: own, type: translation, prompt: '{{{{ question }}}}', answer: answer, data: {table}}}"
     assert project.run(*overrides, f"evaluation.tasks=[{task}]") == 2
     assert "`evaluation.tasks` (own) overlaps conversations" in capsys.readouterr().err
+    (more := tmp_path / "more.txt").write_text("ಇಂದು ಸಂಜೆ ಊರಿನಲ್ಲಿ ದೊಡ್ಡ ಜಾತ್ರೆ ನಡೆಯುತ್ತದೆ.\n")
+    with_more_text = f"data.target=[{project.recipe.with_name('kannada.txt')}, {more}]"
+    assert project.run(*overrides, with_more_text, f"evaluation.tasks=[{task}]") == 2
+    assert "`evaluation.tasks` (own) overlaps conversations" in capsys.readouterr().err
     talks.write_text(json.dumps({"instruction": "Hi", "response": "ಬಿಸಿಲು"}) + "\n")
     assert project.run(*overrides) == 2
     assert "a different data.chat" in capsys.readouterr().err
