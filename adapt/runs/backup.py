@@ -124,6 +124,8 @@ def _install(copy: RunFolder, folder: RunFolder) -> None:
     if folder.has_trained:
         folder.set_training_aside()
     _set_steps_aside(folder, copy)
+    # The folder has no checkpoint by now, so whatever is left in checkpoints/ is the user's.
+    folder.keep_changed_files(folder.checkpoints, {})
     for path in (*record_files(copy), *prepared_steps(copy), copy.checkpoints):
         if path.is_dir():
             promote(path, folder.root / path.name)

@@ -181,7 +181,10 @@ def test_a_copy_of_another_recipe_leaves_the_folder_free_for_another_repository(
 def test_a_copy_moves_aside_what_was_prepared_otherwise(hub, stopped, elsewhere, finished):
     assert elsewhere.run("--until", "tokenizer") == 0
     (elsewhere.output / "tokenizer" / "notes.txt").write_text("mine")
+    (elsewhere.output / "checkpoints").mkdir()
+    (elsewhere.output / "checkpoints" / "notes.txt").write_text("also mine")
     assert elsewhere.run(*BACKED_UP) == 0
+    assert (elsewhere.output / "previous/files-1/checkpoints/notes.txt").read_text() == "also mine"
     assert (elsewhere.output / "previous" / "prepared-1" / "tokenizer" / "notes.txt").read_text() == "mine"
     assert elsewhere.losses() == finished.losses()
 
