@@ -16,6 +16,7 @@ from adapt.corpus.bilingual import KINDS
 from adapt.corpus.characters import POSSIBLE_SENTENCE_END
 from adapt.corpus.corrections import Corrections, pairs_by_source
 from adapt.corpus.dedup import Hashes, contained, hash_texts
+from adapt.corpus.held_out import HeldOut, Unseen
 from adapt.corpus.pair_columns import sides_of
 from adapt.corpus.pair_sources import PairReader
 from adapt.corpus.sources import SourceReader
@@ -23,6 +24,7 @@ from adapt.corpus.spellings import Respelling, search_key
 from adapt.corpus.splits import ROLES, Corpus, Pair, Split, cut_passages
 from adapt.corpus.substrings import Needles
 from adapt.errors import AdaptError
+from adapt.files import read_json, write_json
 from adapt.recipe import Data, Role
 from adapt.runs.folder import RESTART_ADVICE
 
@@ -30,6 +32,7 @@ from adapt.runs.folder import RESTART_ADVICE
 # heart. Chosen by judgement: `benchmarks/corrections.py` measures the result.
 _CORRECTION_WEIGHT = 5
 _QUOTED_CHARACTERS = 80
+_EARLIER_CORRECTIONS = "pairs/earlier_corrections.json"
 
 
 def keep_split(
@@ -54,6 +57,23 @@ def copy_held_out(corpus: Corpus, earlier: Corpus) -> None:
         moved: Mapping[int | None, int] = {i: now.index(name) for i, name in enumerate(before) if name in now}
         documents = earlier.held_out_with_sources(role)
         corpus.write_held_out(role, ((moved.get(index), text.encode()) for index, text in documents))
+
+
+def copy_earlier_corrections(corpus: Corpus, earlier: Corpus) -> None:
+    """Record what earlier versions learned, since a model still knows a correction that is withdrawn."""
+    if pairs := _learned_corrections(earlier):
+        write_json(corpus.folder / _EARLIER_CORRECTIONS, pairs)
+
+
+def index_corrections(corpus: Corpus) -> HeldOut:
+    """Return an index that finds, in test data, the corrections of this version and of all before it."""
+    return HeldOut([Unseen.of_pairs(_learned_corrections(corpus))])
+
+
+def _learned_corrections(corpus: Corpus) -> list[Pair]:
+    path = corpus.folder / _EARLIER_CORRECTIONS
+    earlier = map(Pair._make, read_json(path) if path.exists() else ())
+    return sorted({*earlier, *(row.pair for row in Corrections.of(corpus).latest)})
 
 
 def _source_names(corpus: Corpus, role: Role) -> list[tuple[str, int]]:

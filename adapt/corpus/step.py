@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from adapt.console import log
-from adapt.corpus.additions import copy_held_out, refuse_removed, write_additions
+from adapt.corpus.additions import copy_earlier_corrections, copy_held_out, refuse_removed, write_additions
 from adapt.corpus.corrections import Corrections, apply_corrections, read_table
 from adapt.corpus.held_out import Unseen, identify_tasks
 from adapt.corpus.pair_sources import identify_pairs, is_unchanged_since_format_1
@@ -124,6 +124,7 @@ def _write_corpus(run: Run, inputs: CorpusInputs, draft: Path) -> Json:
     if earlier:
         refuse_removed(corpus, earlier, data, recipe.language)
         copy_held_out(corpus, earlier)
+        copy_earlier_corrections(corpus, earlier)
     apply_corrections(corpus, inputs.corrections, data, recipe.language)
     write_additions(corpus, earlier, data)
     digest = _training_text_digest(corpus)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from adapt.console import log
 from adapt.corpus import Corpus, Unseen, held_out_by_language
-from adapt.corpus.corrections import Corrections
+from adapt.corpus.additions import index_corrections
 from adapt.evaluation import summary
 from adapt.evaluation.benchmarks import load_tasks
 from adapt.evaluation.findings import report_warnings
@@ -103,7 +103,7 @@ def scored_texts(recipe: Recipe, splits: Corpus) -> dict[str, list[str]]:
         by_language = held_out_by_language(splits, languages, sources, share)
         texts |= {f"target/{code}": documents for code, documents in by_language.items()}
     texts["replay"] = splits.held_out("replay", limit)
-    corrected = Corrections.of(splits).index()
+    corrected = index_corrections(splits)
     for name, documents in splits.eval_sets().items():
         leaking = dict(corrected.leaks([document] for document in documents))
         texts[f"eval/{name}"] = [each for number, each in enumerate(documents) if number not in leaking]
@@ -112,7 +112,7 @@ def scored_texts(recipe: Recipe, splits: Corpus) -> dict[str, list[str]]:
 
 def _without_corrected(tasks: Sequence[LoadedTask], splits: Corpus) -> list[LoadedTask]:
     """Leave out the examples that have a correction, since the model is trained on those."""
-    corrected, kept = Corrections.of(splits).index(), []
+    corrected, kept = index_corrections(splits), []
     for task in tasks:
         leaking = dict(corrected.leaks([*each.cells, each.answer_text] for each in task.examples))
         size = task.group or 1  # Examples that share their choices leave together.

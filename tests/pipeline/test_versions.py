@@ -269,6 +269,14 @@ def test_a_pruned_model_trains_on_and_a_corrected_example_leaves_its_tests(train
         first.output / "model/tokenizer.json"
     )
 
+    # The model has learned the correction, so withdrawing it does not bring the example back.
+    (trained.output / "corrections.csv").write_text("pivot,target,kind,replaces,time\n")
+    grow(trained)
+    assert trained.run(*keys) == 0
+    later = trained.report()
+    assert later["version"] == 3 and later["tasks"]["t"]["result"]["examples"] == 3
+    assert later["sets"]["eval/e"]["result"]["bytes"] == report["sets"]["eval/e"]["result"]["bytes"]
+
 
 @pytest.mark.parametrize("has_card", [True, False])
 def test_the_card_keeps_the_lineage_of_a_base_that_a_run_made(trained, tiny_base, tmp_path, has_card):
