@@ -307,7 +307,7 @@ class Conversations(DataSource):
         length, is_answered = self.sequence_length, self._arrays["spoken"][inputs.start + 1 : inputs.stop + 1]
         if is_answered[:length].any():
             yield _Part(inputs[:length])
-        opening, stride = inputs[: min(is_answered.argmax() + 1, length // 4)], (length + 1) // 2
+        opening, stride = inputs[: min(int(is_answered.argmax()) + 1, length // 4)], (length + 1) // 2
         for first in range(length, len(inputs), stride):
             end = min(first + stride, len(inputs))
             if is_answered[first:end].any():
