@@ -56,6 +56,8 @@ def translation_evidence(pairs: Sequence[Pair]) -> Scores:
         if judged.any():
             support = _support(targets[judged], pivots[~judged], targets[~judged])
             evidence[judged] = _against_neighbours(pivots[judged].minimum(1), support, lengths[judged])
+    # A single word's length says little about its translation, and other pairs rarely teach that word.
+    evidence[np.minimum(pivots.sum(1), targets.sum(1)) <= 1] = 0
     return evidence
 
 

@@ -254,6 +254,13 @@ def test_correct_pairs_stay_however_little_can_be_learned_from_them(pairs):
     assert not misaligned(translation_evidence(pairs)).any()
 
 
+def test_single_words_stay_although_their_lengths_are_unrelated():
+    rng = random.Random(0)
+    words = ("".join(rng.choices("abdeiklmnoprstu", k=rng.randint(2, 14))) for _ in range(2000))
+    pairs = [Pair(pivot, next(words)) for pivot in words]
+    assert not misaligned(translation_evidence(pairs)).any()
+
+
 @pytest.mark.parametrize("missing", ["__NULL__", "_ _ NULL _ _", "#N/A", "nan", "None"])
 def test_a_placeholder_is_no_translation(prepared, table, missing):
     pairs = in_latin(VERSES[:40])
