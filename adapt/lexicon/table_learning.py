@@ -11,8 +11,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import regex
 
-from adapt.corpus import Corpus
-from adapt.lexicon.align import align
+from adapt.corpus import Corpus, Pair
+from adapt.lexicon.align import align, pairs_to_align
 from adapt.lexicon.inflection import Inflection, affix
 from adapt.lexicon.one_way_table import MAX_PHRASE_WORDS, WordTable, cues
 from adapt.lexicon.spelling import Spelling
@@ -21,7 +21,6 @@ from adapt.lexicon.word_order import Links, WordOrder
 from adapt.lexicon.words import WORD, count_matrix, count_words, fold, folded_words
 
 # These limits keep time and memory the same however large the corpus is.
-_MAX_LINKS = 25_000_000
 _MAX_TEXT_WORDS = 3_000_000
 _MAX_SENTENCE_WORDS = 150
 _WORDS_FOR_RULES = 30_000
@@ -86,8 +85,7 @@ class _Language:
 
 def learn_tables(corpus: Corpus) -> tuple[WordTable, WordTable]:
     """Return the table into the pivot language, and the table into the target language."""
-    size = sum(len(WORD.findall(pair.pivot)) ** 2 for pair in corpus.train_pairs())
-    pairs = list(itertools.islice(corpus.train_pairs(), 0, None, 1 + size // _MAX_LINKS))
+    pairs = list(map(Pair._make, pairs_to_align(corpus.train_pairs())))
     entries = list(corpus.dictionary())
     pivot = _Language([p.pivot for p in pairs], [e.pivot for e in entries], corpus.train("replay"))
     target = _Language([p.target for p in pairs], [e.target for e in entries], corpus.train("target"))

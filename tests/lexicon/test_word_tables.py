@@ -135,3 +135,9 @@ def test_a_language_may_inflect_the_start_of_its_words():
     )
     assert inflection.bases("abagabo", {"gabo"}) == ["gabo"]
     assert inflection.endings == {}
+
+
+def test_a_very_long_pair_takes_nothing_from_the_short_ones(tmp_path):
+    book = Pair("and so on " * 3000, "и так далее " * 3000)
+    pairs = [Pair("red stone", "тарин соле"), Pair("red nest", "тарин доре"), Pair("old stone", "недо соле")]
+    assert tables_of(tmp_path, [book, *pairs]).gloss("red stone", into_pivot=False) == "Тарин соле"
