@@ -128,9 +128,9 @@ class Table:
                 sides,
             )
         if not keys[0] and self._is_in(pivot, sides[0]) is False:
-            for other in (*self._unclaimed(list(self.texts), sides[0]), target):
-                if self._is_in(other, sides[0]):
-                    cause = f"the words of column {other!r} are {sides[0]}, and those of {pivot!r} are not"
+            for column in (*self._unclaimed(list(self.texts), sides[0]), target):
+                if self._is_in(column, sides[0]):
+                    cause = f"the words of column {column!r} are {sides[0]}, and those of {pivot!r} are not"
                     raise self._ask_for_keys(cause, sides)
         self._refuse_swapped(pivot, target, source, sides)
         return pivot, target
