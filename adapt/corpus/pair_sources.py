@@ -26,7 +26,10 @@ _HEAD_ROWS = 200
 _MAX_HEAD_ROWS = 50_000
 # Moses escapes characters as HTML does, and some corpora have been escaped twice.
 _ESCAPE = re.compile(r"&(?:amp;)*(amp|lt|gt|quot|apos|nbsp|#\d{1,7}|#x[\da-fA-F]{1,6});")
-_SCRIPTURE_MARKUP = re.compile(r"\\[cv] \d|\\\+?(?:add|wj|nd|qt|it|w|f|x)\*|</?verse\b|osisID=")
+_SCRIPTURE_MARKUP = re.compile(
+    r"\\[cv] \d|\\\+?(?:add|wj|nd|qt|it|w|f|x)\*|\\[fx] [+-] "
+    r"|(?<!\S)\\(?:p|q\d?|s\d)(?!\S)|</?verse\b|osisID="
+)
 
 _Row = tuple[str, Record]
 _Place = TypeVar("_Place")
@@ -202,7 +205,7 @@ def _unescaped(cell: object) -> object:
 
 def _paired(pivots: list[str], targets: list[str]) -> list[Pair] | BadRow:
     """Pair the texts of two cells. One list is a word's translations; two lists are aligned sentences."""
-    text = "".join(pivots + targets)
+    text = " ".join(pivots + targets)
     if text.encode(errors="ignore").decode() != text:
         return BadRow("invalid Unicode (half of a surrogate pair)")
     if markup := _SCRIPTURE_MARKUP.search(text):

@@ -22,9 +22,6 @@ from adapt.errors import AdaptError
 
 # Added to each length, because the ratio of two short texts is unreliable.
 _SMOOTHING_CHARACTERS = 10
-# A book is left out if its verses' lengths correlate less than this with those of the other Bible.
-_MIN_CORRELATION = 0.4
-_MIN_VERSES_TO_CORRELATE = 100
 
 Books = dict[str, list[Verse]]
 
@@ -124,10 +121,7 @@ def pair_verses(pivot: Books, target: Books) -> tuple[list[Passage], list[str]]:
     paired = [passage for passages in books.values() for passage in passages if passage.is_paired]
     usual_ratio = float(np.median(np.diff(_log_lengths(_lengths(paired))))) if paired else 0.0
     kept, left_out = [], []
-    for book, passages in books.items():
-        if _is_unrelated([passage for passage in passages if passage.is_paired]):
-            left_out.append(f"all of {book}")
-            continue
+    for passages in books.values():
         for _, group in groupby(passages, lambda passage: passage.start[0]):
             chapter = list(group)
             trusted = _before_any_slip(chapter, usual_ratio)
@@ -145,14 +139,6 @@ def _passages(book: str, *sides: list[Verse]) -> list[Passage]:
             passages.append(Passage(book))
         passages[-1].add(side, verse.numbers, verse.text)
     return passages
-
-
-def _is_unrelated(passages: list[Passage]) -> bool:
-    """Detect a book whose chapters are numbered in another way, as the Septuagint's Psalms are."""
-    if len(passages) < _MIN_VERSES_TO_CORRELATE:
-        return False
-    lengths = _log_lengths(_lengths(passages)).T
-    return bool(lengths.std(axis=1).all() and np.corrcoef(lengths)[0, 1] < _MIN_CORRELATION)
 
 
 def _before_any_slip(chapter: list[Passage], usual_ratio: float) -> list[Passage]:

@@ -130,16 +130,26 @@ def test_verses_after_a_slip_are_left_out_but_a_short_chapter_is_kept(tmp_path):
     assert "JUD 1:9 to the end of its chapter" in reader.warnings[0]
 
 
-def test_a_book_whose_chapters_are_numbered_in_another_way_is_left_out(tmp_path):
-    english, kannada = zip(*of_varied_length(160), strict=True)
+def in_chapters(book, texts):
+    return [(book, 1 + n // 20, 1 + n % 20, 1 + n % 20, text) for n, text in enumerate(texts)]
+
+
+def test_a_book_whose_chapters_are_numbered_in_another_way_is_left_out(prepared, tmp_path):
+    english, kannada = zip(*of_varied_length(400), strict=True)
     bibles = [
-        verses("JUD", 1, other[:5])
-        + [verse for n in range(7) for verse in verses("PRO", n + 1, texts[20 * n : 20 * n + 20])]
-        for other, texts in ((ENGLISH, english), (KANNADA, kannada[20:]))
+        in_chapters("GEN", texts[:240]) + in_chapters("PRO", texts[start : start + 140])
+        for texts, start in ((english, 240), (kannada, 260))
     ]
-    reader = reader_of(sides(tmp_path, *bibles))
-    assert [pair for _, pair in reader.pairs()] == SENTENCES[:5]
-    assert "all of PRO" in reader.warnings[0]
+    statistics = prepared(parallel=sides(tmp_path, *bibles)).statistics()
+    assert 135 <= statistics["parallel"]["dropped"]["misaligned"] <= 145
+    assert "PRO 7:20" in "".join(statistics["warnings"])
+
+
+def test_a_book_whose_verses_are_all_about_as_long_is_kept(prepared, tmp_path):
+    proverbs = sorted(SENTENCES, key=lambda pair: len(pair.pivot))[300:420]
+    source = sides(tmp_path, *(in_chapters("PRO", texts) for texts in zip(*proverbs, strict=True)))
+    corpus = prepared(parallel=source)
+    assert {*corpus.train_pairs(), *corpus.held_out_pairs()} == set(proverbs)
 
 
 def test_a_list_of_references_beside_a_file_numbers_its_lines(tmp_path):
@@ -204,3 +214,18 @@ def test_mistakes_are_refused_with_their_cause(tmp_path):
     for cause, mistake in mistakes.items():
         with pytest.raises(AdaptError, match=cause):
             read_pairs(mistake)
+
+
+def test_variant_readings_pronunciations_and_line_breaks_are_not_text(tmp_path):
+    verse = 'Rain <rdg>Snow </rdg>fell<milestone type="line"/>today.'
+    assert read(osis(tmp_path, verses("JUD", 1, [verse]))) == ["Rain fell today."]
+    bible = verses("JUD", 1, [r"Rain \pro rayn\pro* fell.", "Rain<br>fell."])
+    assert read(usfm(tmp_path / "usfm", bible)) == ["Rain fell."]
+
+
+@pytest.mark.parametrize("marked", [r"{} \f + \ft ಟಿಪ್ಪಣಿ", r"\q1 {}", r"{} \p", r"{} \s1 ಶೀರ್ಷಿಕೆ"])
+def test_a_row_that_was_copied_with_its_markers_is_no_pair(marked, tmp_path):
+    rows = [*SENTENCES[:5], (ENGLISH[5], marked.format(KANNADA[5]))]
+    reader = reader_of(tsv(tmp_path / "pairs.tsv", rows))
+    assert [pair for _, pair in reader.pairs()] == SENTENCES[:5]
+    assert "USFM or OSIS markup" in reader.warnings[0]

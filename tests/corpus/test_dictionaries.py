@@ -187,3 +187,9 @@ def test_examples_are_trained_on_as_pairs_unless_they_are_held_out_or_test_text(
     assert list(corpus.dictionary()) == [("rain", "ಮಳೆ")]
     assert set(corpus.train_pairs()) - set(SENTENCES[:600]) == {new}
     assert corpus.statistics()["parallel"]["sources"][1]["dropped"] == {"in_held_out": 3}
+
+
+def test_italics_in_a_definition_are_plain_text(tmp_path):
+    lines = [r"\lx ಆಲ", r"\de the tree \emph{Ficus}", r"\lx ಮನೆ", r"\de house"]
+    words, _ = read_as("dictionary", save(tmp_path / "words.sfm", lines), "kan")
+    assert words == {("the tree Ficus", "ಆಲ"), ("house", "ಮನೆ")}

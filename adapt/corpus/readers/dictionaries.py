@@ -40,6 +40,8 @@ _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _AFFIX = re.compile(r"(?i)\b(?:(?:pre|suf|in|inter|circum|af)fix|suff?|pref|sfx|pfx)\b")
 # As in `PL`, `3sg` and `$loc`, by the Leipzig Glossing Rules and their common variants.
 _GRAMMAR_LABEL = re.compile(r"[A-Z\d/>+]{2,}|[123](?:[sdp]|sg|du|pl)?|\$.*|\*+|\?+")
+# Dictionaria's dictionaries set names of species in italics with LaTeX.
+_LATEX_STYLE = re.compile(r"\\(?:emph|text(?:it|bf|sc))\{([^{}]*)\}")
 _LANGUAGES_IN_NAME = re.compile(r"([a-z]{2,3})-([a-z]{2,3})\b")
 
 
@@ -101,7 +103,8 @@ def _is_own(code: str, languages: Sequence[str]) -> bool:
 
 
 def _tidy(texts: Iterable[Text]) -> list[Text]:
-    spaced = ((language, re.sub(r"[ \t\r\n]+", " ", text or "").strip()) for language, text in texts)
+    plain = ((language, _LATEX_STYLE.sub(r"\1", text or "")) for language, text in texts)
+    spaced = ((language, re.sub(r"[ \t\r\n]+", " ", text).strip()) for language, text in plain)
     return list(dict.fromkeys((language, text) for language, text in spaced if text))
 
 

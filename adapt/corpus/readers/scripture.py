@@ -24,7 +24,7 @@ Number = tuple[int, int]
 """A chapter and a verse."""
 
 EBIBLE_LINES = 41_899
-LEFTOVER_MARKUP = re.compile(r"\\[a-z]|</?[a-z]+[^<>]*[/\"]>|</[a-z]+>")
+LEFTOVER_MARKUP = re.compile(r"\\[a-z]|</?[a-z]+[^<>]*[/\"]>|</[a-z]+>|<br>")
 """What an earlier conversion between formats may have left within a verse's text."""
 LEFTOVER_WARNING = "a verse is left out because its text contains markup"
 # In the order of the USFM book codes.
@@ -136,7 +136,8 @@ class _UsxWalk(_Walk):
             # A Psalm's title (`d`) is a heading, unless it has a verse number.
             return style in ("d", "qd") or self.categories.get(style) not in ("versepara", "list")
         is_reference = style in ("rq", "va", "vp", "ca", "fm", "xt")
-        return is_reference or name in ("note", "figure", "sidebar")
+        is_pronunciation = style == "pro"
+        return is_reference or is_pronunciation or name in ("note", "figure", "sidebar")
 
     def separates_words(self, name: str) -> bool:
         return name in ("para", "cell", "optbreak")
@@ -152,6 +153,8 @@ class _OsisWalk(_Walk):
     def enter(self, name: str, element: Any) -> None:
         if name == "q":
             self.add(element.get("marker"))
+        elif name == "milestone" and element.get("type") in ("line", "x-p"):
+            self.add(" ")
         elif name in ("verse", "chapter"):
             self.current = None
             ids = _OSIS_ID.findall(element.get("osisID") or element.get("sID", ""))
@@ -161,7 +164,7 @@ class _OsisWalk(_Walk):
                 self.start(self.codes.get(book, book), numbers)
 
     def hides(self, name: str, element: Any) -> bool:
-        return name in ("note", "title", "head", "speaker", "figure", "index")
+        return name in ("note", "title", "head", "speaker", "figure", "index", "rdg")
 
     def separates_words(self, name: str) -> bool:
         return name in ("p", "l", "lg", "lb", "div", "item", "cell", "title")
