@@ -36,7 +36,7 @@ _REFERENCE = re.compile(r"(\S+ ){0,2}\S*\d\S*")
 # What databases and spreadsheets write in a cell that has no value. TED's `__NULL__` may have been tokenized.
 _NO_VALUE = re.compile(r"[_\W]*NULL[_\W]*|#?N/A|n/a|<NA>|NaN|\\N|#(REF|VALUE|NAME|ERROR)[!?]")
 # These are words in some language, so they mean no value only as the translation of a whole sentence.
-_PERHAPS_NO_VALUE = {"null", "none", "nan", "na", "nil", "undefined", "todo", "tbd"}
+_PERHAPS_NO_VALUE = {"null", "none", "nan", "na", "nil", "undefined", "todo", "tbd", "missing"}
 _MIN_SENTENCE_WORDS = 4
 # A column is in a language if the larger share of its words is common in it, and is not if under the smaller.
 _FOREIGN_SHARE, _NATIVE_SHARE = 0.4, 0.6

@@ -261,7 +261,7 @@ def test_single_words_stay_although_their_lengths_are_unrelated():
     assert not misaligned(translation_evidence(pairs)).any()
 
 
-@pytest.mark.parametrize("missing", ["__NULL__", "_ _ NULL _ _", "#N/A", "nan", "None"])
+@pytest.mark.parametrize("missing", ["__NULL__", "_ _ NULL _ _", "#N/A", "nan", "None", "missing"])
 def test_a_placeholder_is_no_translation(prepared, table, missing):
     pairs = in_latin(VERSES[:40])
     rows = [*pairs, *((pair.pivot, missing) for pair in VERSES[40:70]), ("zero", "null")]
