@@ -66,7 +66,7 @@ def test_a_speaker_translates_corrects_chats_and_rates(run, program, tmp_path):
             press("Save the word")
             expect(box("Notice")).to_have_value("Saved in the glossary: river = ಹೊಳೆ")
 
-        assert [list(row.values())[:4] for row in review.corrections.rows()] == [
+        assert [list(row[:4]) for row in review.corrections.rows()] == [
             ["The river is wide.", f"=ನದಿ ಅಗಲವಾಗಿದೆ. {MARKUP}", "sentence", "target"],
             ["river", "ಹೊಳೆ", "word", "target"],
         ]
