@@ -129,6 +129,8 @@ def _install(copy: RunFolder, folder: RunFolder) -> None:
     for path in (*record_files(copy), *prepared_steps(copy), copy.checkpoints):
         if path.is_dir():
             promote(path, folder.root / path.name)
+        elif path == copy.recipe:
+            folder.write_file(folder.recipe, path.read_text(encoding="utf-8"))
         else:
             path.replace(folder.root / path.name)
     shutil.rmtree(copy.root)

@@ -183,8 +183,10 @@ def test_a_copy_moves_aside_what_was_prepared_otherwise(hub, stopped, elsewhere,
     (elsewhere.output / "tokenizer" / "notes.txt").write_text("mine")
     (elsewhere.output / "checkpoints").mkdir()
     (elsewhere.output / "checkpoints" / "notes.txt").write_text("also mine")
+    (elsewhere.output / "recipe.yaml").write_text("# my notes")
     assert elsewhere.run(*BACKED_UP) == 0
     assert (elsewhere.output / "previous/files-1/checkpoints/notes.txt").read_text() == "also mine"
+    assert (elsewhere.output / "previous/files-2/recipe.yaml").read_text() == "# my notes"
     assert (elsewhere.output / "previous" / "prepared-1" / "tokenizer" / "notes.txt").read_text() == "mine"
     assert elsewhere.losses() == finished.losses()
 
