@@ -101,10 +101,10 @@ def start(*command, env=None, **options):
     return subprocess.Popen(list(map(str, command)), env=environment, **{**pipes, **options})
 
 
-def finish(process, status=0):
+def finish(process, status=0, timeout=900):
     """The process's output and errors, once it has ended with that status."""
     try:
-        output, errors = process.communicate(timeout=900)
+        output, errors = process.communicate(timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == status, errors[-5000:]

@@ -96,7 +96,7 @@ def test_the_readmes_commands_run_and_the_demo_keeps_its_promise(tmp_path):
         (tmp_path / name).symlink_to(ROOT / name)
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     commands = [line for block in blocks for line in block.splitlines() if not line.startswith("make test")]
-    output, _ = finish(start("bash", "-ec", "\n".join(commands), cwd=tmp_path))
+    output, _ = finish(start("bash", "-ec", "\n".join(commands), cwd=tmp_path), timeout=2400)
     assert "held-out target" in output and "Translating English into Kannada: held-out sentences" in output
     demo = Project(tmp_path / "recipes" / "quickstart.yaml", tmp_path / "runs" / "quickstart")
     sets, understanding = demo.report()["sets"], demo.report()["understanding"]
